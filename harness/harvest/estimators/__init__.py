@@ -1,0 +1,1 @@
+"""What another policy would have scored, from logs alone."""

@@ -1,0 +1,1 @@
+"""Readers: bytes in, typed tables of decisions out."""

@@ -1,0 +1,1 @@
+"""The policy file, its interpreters and the catalogue of named policies."""

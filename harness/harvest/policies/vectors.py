@@ -1,0 +1,69 @@
+"""Test vectors: seeded events, their random draws, and the choices that Python makes on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from harvest.policies.balancing import Balancer
+from harvest.policies.eviction import Cache
+from harvest.policies.file import BalancingPolicy, EvictionPolicy
+
+
+@dataclass(frozen=True)
+class Vector:
+    """`events` is an interpreter's input; it must print each choice and its propensity."""
+
+    events: list[str]
+    choices: list[tuple[str, float]]
+
+    def disagreements(self, output: str) -> int:
+        printed = [line.rsplit(" ", 1) for line in output.splitlines()]
+        agreed = sum(
+            got == choice and abs(float(chance) - propensity) < 1e-9
+            for (got, chance), (choice, propensity) in zip(printed, self.choices, strict=False)
+        )
+        return max(len(printed), len(self.choices)) - agreed
+
+
+def balancing_vector(
+    policy: BalancingPolicy, servers: Sequence[str], seed: int, length: int = 500
+) -> Vector:
+    """Each event is the servers' open connections, then the draws."""
+    random = np.random.default_rng(seed)
+    balancer = Balancer(policy, servers)
+    vector = Vector([], [])
+    for _ in range(length):
+        connections = random.poisson(1.5, len(servers)).tolist()
+        draws = random.random(len(servers) + 1).tolist()
+        vector.events.append(" ".join(map(repr, connections + draws)))
+        vector.choices.append(balancer.choose(connections, iter(draws)))
+    return vector
+
+
+def eviction_vector(policy: EvictionPolicy, seed: int, length: int = 3000) -> Vector:
+    """Events are `read KEY`, `write KEY SIZE`, `remove KEY` and `evict DRAW...`."""
+    random = np.random.default_rng(seed)
+    cache = Cache(policy)
+    vector = Vector([], [])
+    # More resident keys than a sample takes, and more absent ones than the history holds.
+    capacity, keys = 80, 2000
+    for _ in range(length):
+        key = int(keys * random.random() ** 3)
+        kind = random.choice(["read", "write", "remove"], p=[0.85, 0.1, 0.05])
+        if kind == "remove":
+            cache.remove(key)
+            vector.events.append(f"remove {key}")
+        if kind == "read":
+            cache.read(key)
+            vector.events.append(f"read {key}")
+        if kind == "write" or (kind == "read" and key in cache.absent and random.random() < 0.9):
+            size = int(random.choice([10, 300, 4000, 70000]))
+            cache.write(key, size)
+            vector.events.append(f"write {key} {size}")
+        if len(cache.resident) > capacity or (cache.resident and random.random() < 0.05):
+            draws = random.random(policy.rule.samples).tolist()
+            victim, propensity = cache.evict(iter(draws))
+            vector.events.append(" ".join(["evict", *map(repr, draws)]))
+            vector.choices.append((str(victim), propensity))
+    return vector

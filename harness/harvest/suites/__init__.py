@@ -1,0 +1,1 @@
+"""Experiments on the testbed, one to a file."""

@@ -1,0 +1,110 @@
+"""Where the servers' programs are: in the images, or on this machine."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harvest.errors import RunError
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the services inside the package; a checkout has them at its top.
+SERVICES = _PACKAGE / "services" if (_PACKAGE / "services").is_dir() else _PACKAGE.parents[1]
+SUPERVISOR = _PACKAGE / "testbed" / "supervisor.py"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harvest"
+UNPACKED = CACHE / "debian"
+DEBIAN_PACKAGES = ["nginx", "libnginx-mod-http-lua", "lua-cjson", "redis-server"]
+
+
+@dataclass(frozen=True)
+class Programs:
+    """The defaults are the paths in the images."""
+
+    nginx: Path = Path("/usr/sbin/nginx")
+    nginx_modules: Path = Path("/usr/lib/nginx/modules")
+    redis: Path = Path("/usr/bin/redis-server")
+    redis_module: Path = Path("/opt/harvest/redis")
+    python: Path = Path("/usr/bin/python3")
+    backends: Path = Path("/opt/harvest/backends")
+    env: dict[str, str] = field(
+        default_factory=lambda: {"LUA_PATH": "/opt/harvest/nginx/lua/?.lua;;"}
+    )
+
+
+def native_programs() -> Programs:
+    """Prefer what `harvest setup` unpacked, then what the system has."""
+    libraries = f"lib/{sysconfig.get_config_var('MULTIARCH')}"
+    return Programs(
+        nginx=_find("usr/sbin/nginx"),
+        nginx_modules=_find("usr/lib/nginx/modules/ngx_http_lua_module.so").parent,
+        redis=_find("usr/bin/redis-server"),
+        redis_module=build_module(),
+        python=Path(sys.executable),
+        backends=SERVICES / "backends",
+        env={
+            "LD_LIBRARY_PATH": f"{UNPACKED}/usr/{libraries}:{UNPACKED}/{libraries}",
+            "LUA_PATH": f"{SERVICES}/nginx/lua/?.lua;{UNPACKED}/usr/share/lua/5.1/?.lua;;",
+            "LUA_CPATH": f"{UNPACKED}/usr/{libraries}/lua/5.1/?.so;;",
+        },
+    )
+
+
+def _find(path: str) -> Path:
+    for candidate in (UNPACKED / path, Path("/", path), shutil.which(Path(path).name)):
+        if candidate and Path(candidate).exists():
+            return Path(candidate)
+    raise RunError(
+        f"{Path(path).name} is not installed. `harvest setup` unpacks Debian's Nginx and Redis "
+        f"into {UNPACKED} without root; or start Docker and use --runtime docker."
+    )
+
+
+def digest(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()[:12]
+
+
+def build_module() -> Path:
+    """Compile the Redis module, once for each version of its source."""
+    source = SERVICES / "redis" / "module"
+    built = CACHE / f"module-{digest(source.iterdir())}"
+    if not (built / "harvest.so").exists():
+        built.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            shutil.copytree(source, scratch, dirs_exist_ok=True)
+            _call(["make", "-C", scratch], "The Redis module needs make, gcc and libc6-dev")
+            for name in ("harvest-vectors", "harvest.so"):
+                Path(scratch, name).replace(built / name)
+    return built
+
+
+def unpack_debian_packages() -> Path:
+    """Download the servers without installing them, which would need root and start services."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    needs = "Setting up needs Debian's apt and a network"
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        for folder in ("lists/partial", "archives/partial"):
+            Path(scratch, folder).mkdir(parents=True)
+        options = [f"Dir::State::lists={scratch}/lists", f"Dir::Cache={scratch}"]
+        apt = ["apt-get", "-qq", *(f"-o{option}" for option in [*options, "Debug::NoLocking=1"])]
+        _call([*apt, "update"], needs)
+        download = ["install", "--download-only", "--reinstall", "--no-install-recommends"]
+        _call([*apt, *download, *DEBIAN_PACKAGES], needs)
+        for package in Path(scratch, "archives").glob("*.deb"):
+            _call(["dpkg", "-x", str(package), f"{scratch}/root"], needs)
+        shutil.rmtree(UNPACKED, ignore_errors=True)
+        Path(scratch, "root").rename(UNPACKED)
+    return UNPACKED
+
+
+def _call(argv: Sequence[str], needs: str) -> None:
+    if not shutil.which(argv[0]):
+        raise RunError(f"{needs}, and {argv[0]} is not installed.")
+    done = subprocess.run(argv, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise RunError(f"{needs}. {argv[0]} failed:\n{done.stderr.strip()[-600:]}")

@@ -1,0 +1,1 @@
+"""Locust files. Only Locust may import them."""

@@ -1,0 +1,7 @@
+FROM debian:bookworm-slim
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends nginx libnginx-mod-http-lua lua-cjson python3 \
+ && rm -rf /var/lib/apt/lists/*
+COPY nginx/lua /opt/harvest/nginx/lua
+COPY harness/harvest/testbed/supervisor.py /opt/harvest/
+CMD ["python3", "/opt/harvest/supervisor.py", "/run/harvest/nginx.sock"]

@@ -1,0 +1,40 @@
+#include "siphash.h"
+
+static uint64_t rotated(uint64_t word, int bits) { return word << bits | word >> (64 - bits); }
+
+static void mix(uint64_t v[4], int rounds) {
+    while (rounds--) {
+        v[0] += v[1];
+        v[2] += v[3];
+        v[1] = rotated(v[1], 13) ^ v[0];
+        v[3] = rotated(v[3], 16) ^ v[2];
+        v[0] = rotated(v[0], 32) + v[3];
+        v[2] += v[1];
+        v[1] = rotated(v[1], 17) ^ v[2];
+        v[3] = rotated(v[3], 21) ^ v[0];
+        v[2] = rotated(v[2], 32);
+    }
+}
+
+static void absorb(uint64_t v[4], uint64_t word) {
+    v[3] ^= word;
+    mix(v, 2);
+    v[0] ^= word;
+}
+
+uint64_t siphash(const uint64_t secret[2], const char *data, size_t length) {
+    uint64_t v[4] = {secret[0] ^ 0x736f6d6570736575, secret[1] ^ 0x646f72616e646f6d,
+                     secret[0] ^ 0x6c7967656e657261, secret[1] ^ 0x7465646279746573};
+    uint64_t word = 0;
+    for (size_t i = 0; i < length; i++) {
+        word |= (uint64_t)(unsigned char)data[i] << 8 * (i % 8);
+        if (i % 8 == 7) {
+            absorb(v, word);
+            word = 0;
+        }
+    }
+    absorb(v, word | (uint64_t)length << 56);
+    v[2] ^= 0xff;
+    mix(v, 4);
+    return v[0] ^ v[1] ^ v[2] ^ v[3];
+}
