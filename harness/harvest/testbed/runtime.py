@@ -67,7 +67,9 @@ def open_testbed(folder: Path, runtime: Runtime | None = None) -> Iterator[Testb
             stack.enter_context(_local_supervisor(private / f"{service}.sock"))
         services = {
             service: stack.enter_context(closing(Service(service, place / f"{service}.sock")))
-            for service, place in (dict.fromkeys(containers.SERVERS, sockets) | {"load": private}).items()
+            for service, place in (
+                dict.fromkeys(containers.SERVERS, sockets) | {"load": private}
+            ).items()
         }
         yield Testbed(name, programs, **services)
 

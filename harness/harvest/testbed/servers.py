@@ -36,7 +36,9 @@ def backends(
         yield process, json.loads((folder / "ports.json").read_text())
 
 
-def nginx(testbed: Testbed, folder: Path, template: str, **values: object) -> AbstractContextManager[Process]:
+def nginx(
+    testbed: Testbed, folder: Path, template: str, **values: object
+) -> AbstractContextManager[Process]:
     programs = testbed.programs
     config = templates.get_template(template).render(
         as_root=os.getuid() == 0, modules=str(programs.nginx_modules), **values

@@ -1,0 +1,39 @@
+"""The entry point, and the one place where errors become exit codes."""
+
+import signal
+import sys
+from typing import NoReturn
+
+import typer
+
+from harvest import progress
+from harvest.cli import testbed
+from harvest.errors import HarvestError
+from harvest.report.terminal import printable
+
+app = typer.Typer(
+    help="Predict, learn and test Nginx and Redis policies from logs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(testbed.app)
+
+
+def main() -> None:
+    progress.console.quiet = False
+    # A shell starts background jobs deaf to SIGINT. Both signals should unwind and clean up.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        app()
+    except HarvestError as error:
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error), 1)
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    print(f"harvest: {printable(message)}", file=sys.stderr)
+    sys.exit(exit_code)

@@ -1,0 +1,76 @@
+"""harvest run, report and setup."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import harvest
+from harvest.cli.output import Json, print_json
+from harvest.progress import task
+from harvest.report.findings import Table
+from harvest.report.terminal import print_findings, print_tables
+from harvest.suites.registry import DEFAULT, SUITES
+from harvest.testbed.programs import build_module, unpack_debian_packages
+
+if TYPE_CHECKING:
+    from harvest.suites.runs import Run
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    suites: Annotated[
+        list[str] | None, typer.Argument(metavar="[SUITE]...", help="Default: table2 table3.")
+    ] = None,
+    list_suites: Annotated[bool, typer.Option("--list", help="List the suites.")] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Check the machinery, not accuracy.")
+    ] = False,
+    runtime: Annotated[
+        Literal["docker", "native"] | None,
+        typer.Option(help="Default: docker where an engine answers."),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="Where runs are kept.")] = Path("results"),
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**31, help="Seeds the load and the policies.")
+    ] = 0,
+    as_json: Json = False,
+) -> None:
+    """Run experiments on real Nginx and Redis."""
+    if list_suites and as_json:
+        print_json(SUITES)
+    elif list_suites:
+        print_tables([Table("Suites", ["Name", "Measures"], list(SUITES.items()), wordy=(0, 1))])
+    else:
+        _show(
+            harvest.run(suites or DEFAULT, quick=quick, runtime=runtime, out=out, seed=seed),
+            as_json,
+        )
+
+
+@app.command()
+def report(run_dir: Path, as_json: Json = False) -> None:
+    """Analyse a stored run again."""
+    _show(harvest.report_run(run_dir), as_json)
+
+
+@app.command()
+def setup(as_json: Json = False) -> None:
+    """Fetch Debian's Nginx and Redis for native runs. Needs no root, and starts nothing."""
+    with task("Fetching Nginx and Redis"):
+        places = {"servers": str(unpack_debian_packages()), "module": str(build_module())}
+    if as_json:
+        print_json(places)
+    else:
+        print_tables([Table("Ready", ["What", "Where"], list(places.items()), wordy=(0, 1))])
+
+
+def _show(done: "Run", as_json: bool) -> None:
+    if as_json:
+        print_json(done.summary())
+    else:
+        for findings in done.findings.values():
+            print_findings(findings)
+    raise typer.Exit(0 if done.passed else 1)

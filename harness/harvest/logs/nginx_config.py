@@ -1,0 +1,176 @@
+"""What an nginx.conf says about log formats and upstream groups."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import crossplane
+
+from harvest.errors import InputError
+from harvest.logs.nginx_format import COMBINED, LogFormat
+
+Directive = dict[str, Any]
+
+METHODS = ("random", "least_conn", "least_time", "hash", "ip_hash")
+_DUMP_HEADER = re.compile(r"^# configuration file (.+):$", re.MULTILINE)
+_SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    weight: float = 1
+    down: bool = False
+    backup: bool = False
+    max_fails: int = 1
+    fail_timeout: float = 10
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """`method` is a directive's name, or round_robin, random_two, lua or unknown."""
+
+    name: str
+    servers: tuple[Server, ...] = ()
+    method: str = "unknown"
+    hash_key: str = ""
+    zone: bool = False
+
+
+@dataclass
+class NginxConfig:
+    formats: list[LogFormat]
+    upstreams: dict[str, Upstream] = field(default_factory=dict)
+    missing_includes: list[str] = field(default_factory=list)
+
+
+def read_config(path: str | Path) -> NginxConfig:
+    """Read nginx.conf with its includes, a fragment of one, or the output of `nginx -T`."""
+    files = _Files(Path(path))
+    directives = list(_walk(files.parse(files.main)))
+    formats = {"combined": LogFormat(COMBINED)}
+    config = NginxConfig([], missing_includes=files.missing)
+    for directive in directives:
+        name, arguments = directive["directive"], directive["args"]
+        try:
+            if name == "log_format":
+                formats[arguments[0]] = LogFormat.from_arguments(arguments[1:])
+            elif name == "upstream" and "block" in directive:
+                config.upstreams[arguments[0]] = _upstream(arguments[0], directive["block"])
+        except (IndexError, ValueError):
+            raise InputError(
+                f"{path}: the {name} at line {directive['line']} is malformed. "
+                "`nginx -t` will say how."
+            ) from None
+    config.formats = list(formats.values())
+    return config
+
+
+def _walk(block: list[Directive]) -> Iterator[Directive]:
+    for directive in block:
+        if directive["directive"] not in ("stream", "mail"):
+            yield directive
+            yield from _walk(directive.get("block", []))
+
+
+def _upstream(name: str, block: list[Directive]) -> Upstream:
+    servers, method, hash_key = [], "round_robin", ""
+    for directive in block:
+        word, arguments = directive["directive"], directive["args"]
+        if word == "server":
+            servers.append(_server(*arguments))
+        elif word in METHODS:
+            method = "random_two" if word == "random" and arguments else word
+            hash_key = {"hash": "".join(arguments[:1]), "ip_hash": "$remote_addr"}.get(word, "")
+        elif word.startswith("balancer_by_lua"):
+            method = "lua"
+        elif word in ("sticky", "fair"):
+            method = "unknown"
+    zone = any(directive["directive"] == "zone" for directive in block)
+    return Upstream(name, tuple(servers), method, hash_key, zone)
+
+
+def _server(address: str = "", *parameters: str) -> Server:
+    options = dict(parameter.partition("=")[::2] for parameter in parameters)
+    if not address or int(options.get("weight", 1)) < 1:
+        raise ValueError(address)
+    has_port = address.startswith("unix:") or re.search(r":\d+$", address)
+    return Server(
+        address if has_port else f"{address}:80",
+        weight=int(options.get("weight", 1)),
+        down="down" in options,
+        backup="backup" in options,
+        max_fails=int(options.get("max_fails", 1)),
+        fail_timeout=seconds(options.get("fail_timeout", "10s")),
+    )
+
+
+def seconds(duration: str) -> float:
+    """An Nginx duration, such as 1m30s."""
+    return sum(int(n) * _SECONDS[unit] for n, unit in re.findall(r"(\d+)(ms|[smhd]?)", duration))
+
+
+class _Files:
+    """Follows includes on disk, or among the sections of an `nginx -T` dump."""
+
+    def __init__(self, path: Path) -> None:
+        self.missing: list[str] = []
+        self.open: list[Path] = []
+        text = _read(path)
+        _, *parts = _DUMP_HEADER.split(text)
+        self.dump = dict(zip(map(Path, parts[::2]), parts[1::2], strict=True))
+        self.main = next(iter(self.dump), path)
+        self.texts = self.dump or {path: text}
+
+    def parse(self, path: Path) -> list[Directive]:
+        if path in self.open:
+            raise InputError(f"{path} includes itself. Remove that include.")
+        # crossplane reads only from disk, and only in the locale's encoding.
+        with tempfile.NamedTemporaryFile("w", errors="replace") as copy:
+            copy.write((self.texts[path] if path in self.texts else _read(path)) + "\n")
+            copy.flush()
+            parsed = crossplane.parse(copy.name, single=True, check_ctx=False, check_args=False)
+        for error in parsed["errors"]:
+            cause = error["error"].replace(copy.name, str(path)) or "it ends in mid-directive"
+            raise InputError(f"{path} is not a valid Nginx config: {cause}.")
+        self.open.append(path)
+        block = self._expand(parsed["config"][0]["parsed"])
+        self.open.pop()
+        return block
+
+    def _expand(self, block: list[Directive]) -> list[Directive]:
+        expanded = []
+        for directive in block:
+            if "block" in directive:
+                expanded.append(directive | {"block": self._expand(directive["block"])})
+            elif directive["directive"] == "include" and directive["args"]:
+                for path in self._matching(directive["args"][0]):
+                    expanded += self.parse(path)
+            else:
+                expanded.append(directive)
+        return expanded
+
+    def _matching(self, pattern: str) -> list[Path]:
+        folder = self.main.parent
+        if self.dump:
+            return [path for path in self.dump if path.match(str(folder / pattern))]
+        # A copy of a server's /etc/nginx still names its files by their old paths.
+        for place in (folder / pattern.removeprefix("/etc/nginx/"), folder / pattern):
+            anchor = Path(place.anchor)
+            if found := sorted(filter(Path.is_file, anchor.glob(str(place.relative_to(anchor))))):
+                return found
+        if not pattern.endswith("mime.types"):
+            self.missing.append(pattern)
+        return []
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. Give nginx.conf or `nginx -T` output."
+        ) from None

@@ -1,0 +1,154 @@
+"""Splits an access log by upstream group, and rebuilds the open connections that Nginx saw."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from harvest.errors import InputError
+from harvest.logs.nginx import REAL_ADDRESS, AccessLog
+from harvest.logs.nginx_config import Server, Upstream
+from harvest.policies.balancing import Floats
+
+UNKNOWN_GROUP = "(not in the config)"
+
+
+@dataclass(frozen=True)
+class UpstreamLog:
+    """One group's share of an `AccessLog`, by `replica` and then in order of time.
+
+    `server` is a position in `upstream.servers`.
+    """
+
+    upstream: Upstream
+    decisions: pl.DataFrame
+    attempts: pl.DataFrame
+    log: AccessLog
+
+    @property
+    def servers(self) -> list[str]:
+        return [server.address for server in self.upstream.servers]
+
+    @cached_property
+    def connections(self) -> Floats:
+        """Each server's open connections (a column) as each request (a row) was sent."""
+        held = self.attempts.filter(pl.col("end") > pl.col("start"))
+        sent = _on_one_clock(self.decisions, "sent")
+        counts = np.zeros((len(self.servers), len(sent)))
+        for (server,), spans in held.partition_by("server", as_dict=True).items():
+            starts, ends = (np.sort(_on_one_clock(spans, edge)) for edge in ("start", "end"))
+            counts[server] = starts.searchsorted(sent) - ends.searchsorted(sent, "right")
+        return counts.T
+
+    def after(self, seconds: float) -> np.ndarray:
+        """Which decisions came this long after the first."""
+        arrival = self.decisions["arrival"].to_numpy()
+        return np.asarray(arrival >= arrival.min() + 1000 * seconds)
+
+
+def _on_one_clock(frame: pl.DataFrame, time: str) -> np.ndarray:
+    """Lays replicas end to end, far enough apart that none overlaps the next."""
+    return (frame[time] + frame["replica"].cast(pl.Int64) * 2**44).to_numpy()
+
+
+def split_upstreams(log: AccessLog) -> dict[str, UpstreamLog]:
+    """Every group that took a decision, busiest first."""
+    places = log.attempts.select("group", "address").unique().sort("address", "group")
+    owners = [_owner(log, logged, address) for logged, address in places.iter_rows()]
+    places = places.with_columns(owner=pl.Series(owners, dtype=pl.String))
+    attempts = log.attempts.join(
+        places, on=["group", "address"], nulls_equal=True, maintain_order="left"
+    )
+    first = attempts.filter(pl.col("request").is_first_distinct())
+    decisions = log.decisions.join(
+        first.select("request", "owner", sent="start"), on="request", maintain_order="left"
+    )
+    attempts_of = attempts.partition_by("owner", as_dict=True)
+    groups = []
+    for key, own in decisions.partition_by("owner", as_dict=True).items():
+        upstream = _as_logged(log.config.upstreams.get(key[0], Upstream(key[0])), attempts_of[key])
+        positions = {server.address: index for index, server in enumerate(upstream.servers)}
+        columns = {"server": pl.col("address").replace_strict(positions), "replica": 0}
+        frames = (frame.with_columns(**columns) for frame in (own, attempts_of[key]))
+        groups.append(UpstreamLog(upstream, *frames, log=log))  # type: ignore[misc]
+    groups.sort(key=lambda group: (-len(group.decisions), group.upstream.name))
+    return {group.upstream.name: group for group in groups}
+
+
+def _owner(log: AccessLog, logged: str | None, address: str) -> str:
+    """Host names are never looked up, so a server that the config names goes by its port."""
+    upstreams = log.config.upstreams.values()
+    by_address = [u.name for u in upstreams if address in (s.address for s in u.servers)]
+    by_port = [u.name for u in upstreams if _port(address) in _named_ports(u)]
+    dynamic = [u.name for u in upstreams if u.method == "lua"]
+    if logged and (logged in by_address or not by_address):
+        return logged
+    return " or ".join(by_address or by_port or dynamic) or UNKNOWN_GROUP
+
+
+def _port(address: str) -> str:
+    return address.rpartition(":")[2]
+
+
+def _named_ports(upstream: Upstream) -> set[str]:
+    return {_port(s.address) for s in upstream.servers if not re.match(REAL_ADDRESS, s.address)}
+
+
+def _as_logged(upstream: Upstream, attempts: pl.DataFrame) -> Upstream:
+    """The group with each server under the address that the log uses for it."""
+    known = {s.address: s for s in upstream.servers if re.match(REAL_ADDRESS, s.address)}
+    named = [server for server in upstream.servers if server.address not in known]
+    method = upstream.method
+    for address in attempts["address"].unique().sort():
+        if address not in known:
+            alike = {
+                replace(s, address=address) for s in named if _port(s.address) == _port(address)
+            }
+            known[address] = alike.pop() if len(alike) == 1 else Server(address)
+            # With weights that cannot be matched to addresses, the draw is no longer known.
+            if alike and method == "random":
+                method = "unknown"
+    return replace(upstream, servers=tuple(known.values()), method=method)
+
+
+def one_upstream(log: AccessLog, name: str | None = None, replicas: bool = False) -> UpstreamLog:
+    """The named group, the only one, or all as replicas whose servers are named 1, 2, ..."""
+    groups = split_upstreams(log)
+    if not groups:
+        raise InputError("No request in the log reached an upstream server.")
+    if replicas:
+        return _pooled(list(groups.values()))
+    if name is None and len(groups) == 1:
+        return next(iter(groups.values()))
+    if name not in groups:
+        problem = f"no requests for the upstream {name!r}" if name else "several upstream groups"
+        raise InputError(f"The log has {problem}. Give --upstream one of: {', '.join(groups)}.")
+    return groups[name]
+
+
+def _pooled(groups: list[UpstreamLog]) -> UpstreamLog:
+    groups.sort(key=lambda group: group.upstream.name)
+    shapes = {
+        replace(
+            group.upstream,
+            name="replicas",
+            servers=tuple(
+                replace(server, address=str(position))
+                for position, server in enumerate(group.upstream.servers, start=1)
+            ),
+        )
+        for group in groups
+    }
+    if len(shapes) > 1:
+        raise InputError(
+            "The upstream groups differ in their method or servers, so they are not replicas. "
+            "Leave out --replicas and give --upstream."
+        )
+    return UpstreamLog(
+        shapes.pop(),
+        pl.concat(g.decisions.with_columns(replica=n) for n, g in enumerate(groups)),
+        pl.concat(g.attempts.with_columns(replica=n) for n, g in enumerate(groups)),
+        groups[0].log,
+    )

@@ -1,0 +1,32 @@
+"""One HTML file that needs nothing else."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jinja2
+
+from harvest.report import plots
+from harvest.report.findings import Findings
+from harvest.report.terminal import checks_table
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("harvest.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_page(
+    path: Path, sections: Sequence[Findings], facts: Mapping[str, object]
+) -> dict[str, str]:
+    """Return each plot's SVG by name, for a caller that keeps them as files too."""
+    drawings = {plot.name: plots.svg(plot) for section in sections for plot in section.plots}
+    images = {name: base64.b64encode(text.encode()).decode() for name, text in drawings.items()}
+    page = _templates.get_template("page.html.j2").render(
+        sections=sections, facts=facts, images=images, checks_table=checks_table
+    )
+    path.write_text(page, encoding="utf-8")
+    return drawings

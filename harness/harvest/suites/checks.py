@@ -1,0 +1,48 @@
+"""What the suites' analyses share."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from harvest.estimators.intervals import Interval
+from harvest.report.findings import Check
+
+FITTED = "The paper gives no parameters; these were fitted to its figures. ± is a 95% interval."
+QUICK = "This is a quick run: it checks the machinery, and is too short to be accurate."
+# Vowpal Wabbit computes in single precision.
+EXPORT_TOLERANCE = 1e-5
+
+
+def at_most(name: str, value: float, bound: float) -> Check:
+    return Check(name, float(value), bool(value <= bound))
+
+
+def above(name: str, value: float, bound: float) -> Check:
+    return Check(name, float(value), bool(value > bound))
+
+
+def cells(key: str, interval: Interval) -> dict[str, float]:
+    return {key: interval.value, f"{key}_low": interval.low, f"{key}_high": interval.high}
+
+
+def interval_in(row: dict[str, Any], key: str) -> Interval | None:
+    if row.get(key) is None:
+        return None
+    return Interval(row[key], row[f"{key}_low"], row[f"{key}_high"])
+
+
+def save_conformance(folder: Path, disagreements: int, export_error: float) -> None:
+    found = {"disagreements": disagreements, "export_error": export_error}
+    (folder / "conformance.json").write_text(json.dumps(found))
+
+
+def conformance_checks(folder: Path, language: str) -> list[Check]:
+    found = json.loads((folder / "conformance.json").read_text())
+    return [
+        at_most(f"{language} chooses as Python does (disagreements)", found["disagreements"], 0),
+        at_most(
+            "The exported model scores as Vowpal Wabbit does (largest difference)",
+            found["export_error"],
+            EXPORT_TOLERANCE,
+        ),
+    ]
