@@ -31,7 +31,7 @@ class Trial:
         return float(self.weight.sum() ** 2 / squares) if squares else 0.0
 
     def of_logged_action(self, table: Floats) -> Floats:
-        return table[np.arange(len(self.action)), self.action]
+        return np.asarray(table[np.arange(len(self.action)), self.action])
 
 
 # Called only by the estimators that need a predicted cost for each decision and action.

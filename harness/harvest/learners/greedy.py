@@ -39,7 +39,9 @@ class Trained(Generic[P]):
 def train_balancer(log: UpstreamLog, propensity: Floats) -> Trained[BalancingPolicy]:
     """Predict each server's latency from its open connections, and send to the lowest."""
     servers, connections = log.servers, log.connections
-    actions = [[(2 * n, 1.0), (2 * n + 1, connections[:, n])] for n in range(len(servers))]
+    actions: list[list[vowpal.Feature]] = [
+        [(2 * n, 1.0), (2 * n + 1, connections[:, n])] for n in range(len(servers))
+    ]
     chosen, latency = log.decisions["server"].to_numpy(), log.decisions["latency"].to_numpy()
     model = vowpal.fit(actions, chosen, latency, propensity)
     terms = []

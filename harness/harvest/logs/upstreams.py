@@ -70,9 +70,9 @@ def split_upstreams(log: AccessLog) -> dict[str, UpstreamLog]:
     for key, own in decisions.partition_by("owner", as_dict=True).items():
         upstream = _as_logged(log.config.upstreams.get(key[0], Upstream(key[0])), attempts_of[key])
         positions = {server.address: index for index, server in enumerate(upstream.servers)}
-        columns = {"server": pl.col("address").replace_strict(positions), "replica": 0}
-        frames = (frame.with_columns(**columns) for frame in (own, attempts_of[key]))
-        groups.append(UpstreamLog(upstream, *frames, log=log))  # type: ignore[misc]
+        server = pl.col("address").replace_strict(positions)
+        own, tried = (f.with_columns(server=server, replica=0) for f in (own, attempts_of[key]))
+        groups.append(UpstreamLog(upstream, own, tried, log))
     groups.sort(key=lambda group: (-len(group.decisions), group.upstream.name))
     return {group.upstream.name: group for group in groups}
 

@@ -89,4 +89,4 @@ class Balancer:
         chance = probabilities(self.policy, self.servers, context, self.factors)[0]
         passed = np.searchsorted(chance.cumsum(), next(draws), side="right")
         index = min(passed, np.flatnonzero(chance)[-1])
-        return self.servers[index], float(chance[index])
+        return self.servers[int(index)], float(chance[index])

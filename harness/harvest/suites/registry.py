@@ -1,4 +1,4 @@
-"""Every suite is a module here with `run(testbed, folder, seed, quick)` and `analyse(folder, quick)`."""
+"""The suites by name. Each is a module here that runs servers, and analyses what they left."""
 
 from importlib import import_module
 from pathlib import Path

@@ -182,7 +182,7 @@ def _table(rows: list[dict[str, Any]], scenario: Scenario, quick: bool) -> Table
             for row in rows
         ],
         [
-            f"{rows[0]['requests']:,} requests a policy, over {scenario.replicas} pairs of servers. "
+            f"{rows[0]['requests']:,} requests a policy, on {scenario.replicas} server pairs. "
             "IPS reads a log of stock `random` that the CB policy was not trained on, and again "
             "a log of weights redrawn at random.",
             checks.QUICK if quick else checks.FITTED,

@@ -32,7 +32,7 @@ FULL = Workload(
     batch=16,
     redis={"lfu-log-factor": 1, "lfu-decay-time": 0},
 )
-QUICK = FULL.model_copy(update={"warmup": 32_000, "requests": 32_000, "rate": 10_000})
+QUICK = FULL.model_copy(update={"warmup": 24_000, "requests": 24_000, "rate": 10_000})
 # Under random eviction, idle time is all that stock Redis keeps of a key's history.
 CB_FEATURES: dict[str, list[EvictionFeature]] = {
     "cb": ["log_idle"],
@@ -53,13 +53,12 @@ def run(testbed: Testbed, folder: Path, seed: int, quick: bool) -> None:
     workload = QUICK if quick else FULL
     (folder / "settings.json").write_text(workload.model_dump_json(indent=2))
     for_training, for_testing = 2 * seed, 2 * seed + 1
-    # LRU is paced and leaves time to spare, so it shares the cores with the collection.
+    # LRU must keep to its pace, so it shares the two cores with one other load at most.
     first = {
         "log": Deployment(catalogue.RANDOM_EVICTION, for_training, log=True),
         "lru": Deployment("allkeys-lru", for_testing),
-        "random": Deployment("allkeys-random", for_testing),
     }
-    measure(testbed, folder, workload, first, "Table 3: logging, Random and LRU")
+    measure(testbed, folder, workload, first, "Table 3: logging, and LRU")
 
     evictions = find_evictions(read_events(folder / "log/module.log.gz"))
     trained = {name: train_evictor(evictions, features) for name, features in CB_FEATURES.items()}
@@ -71,8 +70,8 @@ def run(testbed: Testbed, folder: Path, seed: int, quick: bool) -> None:
     checks.save_conformance(folder, disagreements, max(t.export_error for t in trained.values()))
 
     second = {name: Deployment(policy, for_testing) for name, policy in files.items()}
-    second["lfu"] = Deployment("allkeys-lfu", for_testing)
-    measure(testbed, folder, workload, second, "Table 3: LFU, CB and Freq/size")
+    second |= {name: Deployment(f"allkeys-{name}", for_testing) for name in ("random", "lfu")}
+    measure(testbed, folder, workload, second, "Table 3: the other policies")
 
 
 def analyse(folder: Path, quick: bool) -> Findings:

@@ -76,8 +76,8 @@ def measure(
             urls += [f"http://127.0.0.1:{port}/group{n}/" for n in range(scenario.replicas)]
 
         order = np.concatenate(times).argsort()
-        plan = {"times": np.concatenate(times)[order], "targets": np.concatenate(targets)[order]}
-        np.savez(folder / "plan.npz", urls=urls, **plan)
+        when, where = np.concatenate(times)[order], np.concatenate(targets)[order]
+        np.savez(folder / "plan.npz", urls=urls, times=when, targets=where)
         with locust.workload(testbed, "http_requests", folder) as load:
             locust.finish(label, [load], running)
     _check_trustworthy(folder)

@@ -29,7 +29,7 @@ class ItemClass(BaseModel):
 
 
 class Workload(BaseModel):
-    """Independent reads, each filled on a miss. `fits` is the share of all items' memory allowed."""
+    """Independent reads, each filled on a miss. Memory `fits` this share of all the items."""
 
     items: tuple[ItemClass, ...]
     fits: float

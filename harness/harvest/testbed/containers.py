@@ -10,6 +10,7 @@ from pathlib import Path
 import docker
 import requests
 from docker.errors import APIError, BuildError, DockerException
+from docker.models.containers import Container
 
 from harvest.errors import RunError
 from harvest.progress import task
@@ -62,7 +63,7 @@ def supervisors(sockets: Path, folder: Path) -> Iterator[None]:
         yield
 
 
-def _remove(container: docker.models.containers.Container) -> None:
+def _remove(container: Container) -> None:
     # It removes itself once its supervisor is hung up on, and may be doing so now.
     with suppress(APIError):
         container.remove(force=True)

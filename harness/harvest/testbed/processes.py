@@ -53,7 +53,7 @@ class Service:
 
     @contextmanager
     def running(
-        self, name: str, argv: Sequence[str | Path], folder: Path, env: Mapping[str, str]
+        self, name: str, argv: Sequence[object], folder: Path, env: Mapping[str, str]
     ) -> Iterator["Process"]:
         """Run a program in `folder`, with its output in NAME.out there."""
         output = folder / f"{name}.out"
@@ -103,7 +103,9 @@ class Process:
         return self.output.read_text(errors="replace")
 
     def _died(self, code: int) -> RunError:
-        lines = self.output.read_text(errors="replace").strip().splitlines()
+        output = self.output.read_text(errors="replace")
+        # Lua's reason comes before its traceback.
+        lines = output.partition("stack traceback:")[0].strip().splitlines()
         how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
         last_words = "".join(f"\n  {line}" for line in lines[-3:] if code >= 0)
         return RunError(f"{self.name} {how}. Its output is in {self.output}{last_words}")

@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from harvest.testbed.runtime import open_testbed
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+HARVEST = str(Path(sys.executable).with_name("harvest"))
+
+
+@pytest.fixture(scope="session")
+def testbed(tmp_path_factory):
+    with open_testbed(tmp_path_factory.getbasetemp(), "native") as opened:
+        yield opened
+
+
+class Command:
+    path = HARVEST
+
+    def __call__(self, *arguments, stdin="", env=None):
+        return subprocess.run(
+            [HARVEST, *map(str, arguments)],
+            input=stdin,
+            capture_output=True,
+            text=True,
+            env=os.environ | (env or {}),
+            timeout=300,
+        )
+
+    def json(self, *arguments, **options):
+        done = self(*arguments, "--json", **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def refusal(self, *arguments, status=2, **options):
+        done = self(*arguments, **options)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr
+
+
+@pytest.fixture(scope="session")
+def command():
+    return Command()

@@ -1,0 +1,122 @@
+"""Lua in real Nginx, and C under sanitizers, against Python."""
+
+import subprocess
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harvest import InputError, load_policy
+from harvest.policies import catalogue
+from harvest.policies.file import (
+    BalancingPolicy,
+    EvictionFeature,
+    EvictionPolicy,
+    ItemTerm,
+    Lowest,
+    LowestOfSample,
+    ServerTerm,
+)
+from harvest.policies.vectors import Vector
+from harvest.testbed.conformance import c_disagreements, lua_disagreements
+from harvest.testbed.programs import SERVICES
+
+MODULE = SERVICES / "redis/module"
+WEIGHTS = {"a": 1, "b": 2, "c": 5}
+QUADRATIC = BalancingPolicy(
+    score=(
+        ServerTerm(weight=0.1, features=("connections", "connections")),
+        ServerTerm(weight=0.25, server="b"),
+    ),
+    rule=Lowest(),
+)
+
+terms = st.builds(
+    ItemTerm,
+    weight=st.floats(-100, 100),
+    features=st.lists(st.sampled_from(get_args(EvictionFeature)), max_size=2).map(tuple),
+)
+eviction_policies = st.builds(
+    EvictionPolicy,
+    score=st.lists(terms, max_size=4).map(tuple),
+    rule=st.builds(LowestOfSample, samples=st.integers(1, 64)),
+    history=st.integers(0, 4),
+)
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    out = tmp_path_factory.mktemp("sanitized")
+    flags = "CFLAGS=-g -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
+    subprocess.run(["make", "-C", MODULE, f"OUT={out}", flags], check=True, capture_output=True)
+    return out
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        catalogue.least_conn(WEIGHTS),
+        catalogue.random_two(WEIGHTS),
+        catalogue.weighted_random({"a": 3, "c": 1}),
+        catalogue.random_weights(every=7, spread=20),
+        QUADRATIC,
+    ],
+)
+def test_lua_chooses_as_python_does(testbed, tmp_path, policy):
+    assert lua_disagreements(testbed, tmp_path / "lua", policy, list(WEIGHTS), seed=1) == 0
+
+
+@settings(max_examples=15)
+@given(eviction_policies)
+def test_c_chooses_as_python_does(testbed, sanitized, tmp_path_factory, policy):
+    testbed = replace(testbed, programs=replace(testbed.programs, redis_module=sanitized))
+    assert c_disagreements(testbed, tmp_path_factory.mktemp("c") / "run", policy, seed=2) == 0
+
+
+def test_a_vector_notices_wrong_and_missing_choices():
+    vector = Vector([], [("a", 0.5), ("b", 0.5), ("a", 1.0)])
+    assert vector.disagreements("a 0.5\nb 0.5\na 1\n") == 0
+    assert vector.disagreements("b 0.5\nb 0.25\n") == 3
+
+
+GOOD = catalogue.FREQ_SIZE.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        GOOD[:-9],
+        GOOD + "x",
+        GOOD.replace('"format":1', '"format":2'),
+        GOOD.replace("log_size", "colour"),
+        GOOD.replace(":64", ":65"),
+        GOOD.replace("-1.0", "NaN"),
+        GOOD.replace("-1.0", "1e999"),
+        GOOD.replace('"weight":1.0,', ""),
+        GOOD.replace('"log_size"', ",".join(['"size"'] * 5)),
+        GOOD.replace('"score":[', '"score":[' + '{"weight":1},' * 64),
+    ],
+)
+def test_python_and_c_refuse_the_same_files(sanitized, tmp_path, text):
+    path = tmp_path / "policy.json"
+    path.write_text(text)
+    with pytest.raises(InputError, match=r"policy\.json"):
+        load_policy(path)
+    done = subprocess.run([sanitized / "harvest-vectors", path, "/dev/null"], capture_output=True)
+    assert done.returncode == 2
+
+
+def test_the_key_hash_is_siphash(tmp_path):
+    """The worked example in the appendix of "SipHash: a fast short-input PRF"."""
+    (tmp_path / "main.c").write_text(r"""
+        #include "siphash.h"
+        int main(void) {
+            uint64_t secret[2] = {0x0706050403020100, 0x0f0e0d0c0b0a0908};
+            return siphash(secret, "\0\1\2\3\4\5\6\7\10\11\12\13\14\15\16", 15)
+                != 0xa129ca6149be45e5;
+        }""")
+    subprocess.run(["cc", "-I", MODULE, "main.c", MODULE / "siphash.c"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == 0

@@ -1,0 +1,99 @@
+"""Whole runs through the command line, on real servers."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+
+@pytest.fixture(scope="module")
+def finished(command, tmp_path_factory):
+    out = tmp_path_factory.mktemp("my results")
+    return out, command.json("run", "--quick", "--runtime", "native", "--out", out)
+
+
+def test_a_quick_run_gives_both_tables(finished):
+    _, summary = finished
+    assert all(check["passed"] for suite in summary.values() for check in suite["checks"])
+    table2, table3 = ({r["policy"]: r for r in summary[s]["rows"]} for s in ("table2", "table3"))
+    assert list(table2) == ["random", "least_loaded", "send_to_1", "cb"]
+    assert table2["send_to_1"]["online"] > 1.4 * table2["send_to_1"]["ips"]
+    assert table3["freq_size"]["online"] > table3["random"]["online"] + 0.05
+
+
+def test_the_folder_holds_the_summary_and_a_page_that_needs_nothing_else(finished):
+    out, summary = finished
+    folder = out / "table2/latest"
+    assert folder.resolve() == (out / "table3/latest").resolve()
+    assert json.loads((folder / "summary.json").read_text()) == summary
+    page = (folder / "report.html").read_text()
+    links = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert len(links) == 4
+    assert all(link.startswith("data:") for link in links)
+
+
+def test_report_finds_the_same_from_the_raw_files(command, finished, tmp_path):
+    out, summary = finished
+    moved = shutil.copytree(out / "table2/latest", tmp_path / "moved")
+    (moved / "summary.json").unlink()
+    assert command.json("report", moved) == summary
+
+
+def test_bad_requests_are_refused_before_anything_starts(command, tmp_path):
+    assert "table2, table3" in command.refusal("run", "table9", "--out", tmp_path)
+    assert "run.json" in command.refusal("report", tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_asking_for_docker_without_an_engine_says_so(command, tmp_path):
+    nowhere = {"DOCKER_HOST": f"unix://{tmp_path}/no-engine.sock"}
+    arguments = "run", "--runtime", "docker", "--out", tmp_path
+    assert "No Docker engine" in command.refusal(*arguments, status=1, env=nowhere)
+
+
+def start(command, out, *suites):
+    """Returns once Table 2's load is flowing, with every process that the run has."""
+    arguments = [command.path, "run", *suites, "--quick", "--runtime", "native", "--out", out]
+    run = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    deadline = time.monotonic() + 150
+    while not list(out.glob("runs/*/table2/logs/progress")):
+        assert run.poll() is None and time.monotonic() < deadline
+        time.sleep(0.1)
+    return run, psutil.Process(run.pid).children(recursive=True)
+
+
+def assert_all_gone(processes):
+    alive = psutil.wait_procs(processes, timeout=15)[1]
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_ctrl_c_leaves_no_process_and_keeps_the_finished_suite(command, tmp_path):
+    run, children = start(command, tmp_path, "table3", "table2")
+    run.send_signal(signal.SIGINT)
+    assert "Traceback" not in run.communicate(timeout=30)[1]
+    assert run.returncode == 130
+    assert_all_gone(children)
+    assert list(json.loads((tmp_path / "table3/latest/summary.json").read_text())) == ["table3"]
+    assert not (tmp_path / "table2").exists()
+
+
+def test_a_server_that_dies_ends_the_run_with_one_message(command, tmp_path):
+    run, children = start(command, tmp_path, "table2")
+    next(child for child in children if "master" in " ".join(child.cmdline())).kill()
+    message = run.communicate(timeout=30)[1]
+    assert run.returncode == 1
+    assert message.count("harvest:") == 1
+    assert "nginx was killed by signal 9" in message
+    assert_all_gone(children)
+
+
+def test_killing_the_harness_leaves_no_process(command, tmp_path):
+    run, children = start(command, tmp_path, "table2")
+    run.kill()
+    run.communicate()
+    assert_all_gone(children)

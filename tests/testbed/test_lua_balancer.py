@@ -1,0 +1,55 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+
+from harvest import RunError
+from harvest.logs.nginx import read_access_log
+from harvest.logs.upstreams import one_upstream
+from harvest.policies import catalogue
+from harvest.testbed import servers
+from harvest.testbed.processes import free_port
+
+EQUAL = {"1": 1, "2": 1}
+
+
+def get(port):
+    return requests.get(f"http://127.0.0.1:{port}/group0/", timeout=10).status_code
+
+
+def read(folder):
+    return one_upstream(read_access_log(folder / "access.log.gz", folder / "nginx.conf"))
+
+
+def test_least_connections_spreads_simultaneous_requests_and_logs_propensities(testbed, tmp_path):
+    policy = catalogue.least_conn(EQUAL)
+    with (
+        servers.backends(testbed, tmp_path, [{"base": 0.6, "slope": 0}] * 2) as (_, ports),
+        servers.proxy(testbed, tmp_path / "nginx", [ports], policy, 0) as (_, port),
+        ThreadPoolExecutor(8) as pool,
+    ):
+        assert set(pool.map(get, [port] * 8)) == {200}
+    decisions = read(tmp_path / "nginx").decisions
+    assert decisions["server"].sum() == 4
+    assert sorted(decisions["propensity"]) == [0.5] * 4 + [1] * 4
+
+
+def test_a_retry_goes_elsewhere_and_leaks_no_count(testbed, tmp_path):
+    policy = catalogue.least_conn(EQUAL)
+    with (
+        servers.backends(testbed, tmp_path, [{"base": 0, "slope": 0}]) as (_, ports),
+        servers.proxy(testbed, tmp_path / "nginx", [[free_port(), *ports]], policy, 0) as (_, port),
+    ):
+        assert {get(port) for _ in range(20)} == {200}
+    log = read(tmp_path / "nginx")
+    assert len(log.attempts) > len(log.decisions) == 20
+    assert set(log.decisions["seen"]) == {"0,0"}
+
+
+def test_a_policy_for_other_servers_stops_nginx_with_the_reason(testbed, tmp_path):
+    policy = catalogue.weighted_random({"elsewhere": 1})
+    with (
+        pytest.raises(RunError, match="for other servers"),
+        servers.proxy(testbed, tmp_path / "nginx", [[free_port()]], policy, 0),
+    ):
+        pass
