@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from harvest.estimators.intervals import Interval
 from harvest.policies.balancing import Floats
@@ -85,5 +85,6 @@ def hit_rates(axes: Axes, rates: Mapping[str, Floats], requests: int, warmup: in
         axes.plot(middles, [part.mean() for part in np.array_split(values, points)], label=label)
     axes.axvspan(0, warmup / 1000, color="#f2f2f2", zorder=0, label="Warm-up")
     axes.set(xlabel="Requests (thousands)", ylabel="Hit rate", xlim=(0, requests / 1000))
+    axes.yaxis.set_major_locator(MaxNLocator(steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(axis="y")

@@ -183,7 +183,7 @@ def _table(rows: list[dict[str, Any]], scenario: Scenario, quick: bool) -> Table
         ],
         [
             f"{rows[0]['requests']:,} requests a policy, on {scenario.replicas} server pairs. "
-            "IPS reads a log of stock `random` that the CB policy was not trained on, and again "
+            "IPS reads a log of stock Random that the CB policy was not trained on, and again "
             "a log of weights redrawn at random.",
             checks.QUICK if quick else checks.FITTED,
         ],
