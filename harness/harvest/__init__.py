@@ -6,16 +6,34 @@ from typing import TYPE_CHECKING, Any
 from harvest.errors import HarvestError, InputError, RunError
 
 if TYPE_CHECKING:
+    from harvest import nginx
+    from harvest.decisions import decide, evaluate, train
+    from harvest.estimators.planning import plan
+    from harvest.logs.decisions import Columns
     from harvest.policies.file import load_policy
     from harvest.suites.runs import report_run, run
 
-__all__ = ["HarvestError", "InputError", "RunError", "load_policy", "report_run", "run"]
+__all__ = [
+    "Columns", "HarvestError", "InputError", "RunError",
+    "decide", "evaluate", "load_policy", "nginx", "plan", "report_run", "run", "train",
+]  # fmt: skip
 
 # Imported on first use, so that `harvest --help` does not wait for numpy.
-_HOMES = {"load_policy": "policies.file", "report_run": "suites.runs", "run": "suites.runs"}
+_HOMES = {
+    "Columns": "logs.decisions",
+    "decide": "decisions",
+    "evaluate": "decisions",
+    "load_policy": "policies.file",
+    "plan": "estimators.planning",
+    "report_run": "suites.runs",
+    "run": "suites.runs",
+    "train": "decisions",
+}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "nginx":
+        return import_module("harvest.nginx")
     if name not in _HOMES:
         raise AttributeError(f"module 'harvest' has no attribute {name!r}")
     return getattr(import_module(f"harvest.{_HOMES[name]}"), name)

@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from harvest import progress
-from harvest.cli import testbed
+from harvest.cli import decisions, nginx, testbed
 from harvest.errors import HarvestError
 from harvest.report.terminal import printable
 
@@ -19,6 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(testbed.app)
+app.add_typer(decisions.app)
+app.add_typer(nginx.app, name="nginx")
 
 
 def main() -> None:

@@ -3,12 +3,13 @@
 All assume that a decision does not change the contexts of later ones.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from harvest.errors import InputError
 from harvest.policies.balancing import Floats
 
 
@@ -64,3 +65,11 @@ def doubly_robust(trial: Trial, cost: Floats, model: Model) -> Floats:
 
 
 ESTIMATORS: dict[str, Estimator] = {"ips": ips, "snips": snips, "dm": direct, "dr": doubly_robust}
+
+
+def check_estimators(names: Collection[str], others: Collection[str] = ()) -> None:
+    known = [*others, *ESTIMATORS]
+    if strangers := set(names) - set(known):
+        raise InputError(
+            f"There is no estimator {min(strangers)!r}. Choose from: {', '.join(known)}."
+        )

@@ -1,6 +1,5 @@
 """Reads the lines of one access log into a column for each wanted variable."""
 
-import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ import polars as pl
 
 from harvest.errors import InputError
 from harvest.logs.nginx_format import LogFormat
+from harvest.logs.sources import opened, scan_lines
 
 # A format must fit this share of the lines that look like requests, and this share of all lines.
 LEAST_FIT_OF_REQUESTS = 0.5
@@ -40,29 +40,8 @@ def read_lines(
 
 
 def _batches(source: str | Path) -> Iterator[pl.DataFrame]:
-    try:
-        path = Path(source).absolute()
-        with sys.stdin.buffer if source == "-" else path.open("rb") as stream:
-            content = path if source != "-" and path.is_file() else stream.read()
-        # One column to a line: Nginx escapes this separator. polars undoes gzip and zstd.
-        yield from (
-            pl.scan_csv(
-                content,
-                has_header=False,
-                separator="\x1f",
-                quote_char=None,
-                schema={"text": pl.String},
-                encoding="utf8-lossy",
-                truncate_ragged_lines=True,
-                raise_if_empty=False,
-                glob=False,
-            )
-            .with_row_index("line", offset=1)
-            .collect_batches(chunk_size=LINES_PER_BATCH)
-        )
-    except (OSError, pl.exceptions.PolarsError) as error:
-        cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
-        raise InputError(f"{source}: {cause}. Give an access log, plain or gzipped.") from None
+    with opened(source, "an access log, plain or gzipped") as content:
+        yield from scan_lines(content).collect_batches(chunk_size=LINES_PER_BATCH)
 
 
 def _unwrapped() -> pl.Expr:

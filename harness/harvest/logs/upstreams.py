@@ -35,22 +35,27 @@ class UpstreamLog:
     def connections(self) -> Floats:
         """Each server's open connections (a column) as each request (a row) was sent."""
         held = self.attempts.filter(pl.col("end") > pl.col("start"))
-        sent = _on_one_clock(self.decisions, "sent")
+        sent = self.clock(self.decisions, "sent")
         counts = np.zeros((len(self.servers), len(sent)))
         for (server,), spans in held.partition_by("server", as_dict=True).items():
-            starts, ends = (np.sort(_on_one_clock(spans, edge)) for edge in ("start", "end"))
+            starts, ends = (np.sort(self.clock(spans, edge)) for edge in ("start", "end"))
             counts[server] = starts.searchsorted(sent) - ends.searchsorted(sent, "right")
         return counts.T
+
+    def clock(self, frame: pl.DataFrame, time: str) -> np.ndarray:
+        """Milliseconds, with replicas laid end to end so that none overlaps the next."""
+        first, lap = self._lap
+        return (frame[time] - first + frame["replica"].cast(pl.Int64) * lap).to_numpy()
+
+    @cached_property
+    def _lap(self) -> tuple[int, int]:
+        first = int(self.attempts["start"].to_numpy().min()) // 1000 * 1000 - 1000
+        return first, (int(self.attempts["end"].to_numpy().max() - first) // 1000 + 3600) * 1000
 
     def after(self, seconds: float) -> np.ndarray:
         """Which decisions came this long after the first."""
         arrival = self.decisions["arrival"].to_numpy()
         return np.asarray(arrival >= arrival.min() + 1000 * seconds)
-
-
-def _on_one_clock(frame: pl.DataFrame, time: str) -> np.ndarray:
-    """Lays replicas end to end, far enough apart that none overlaps the next."""
-    return (frame[time] + frame["replica"].cast(pl.Int64) * 2**44).to_numpy()
 
 
 def split_upstreams(log: AccessLog) -> dict[str, UpstreamLog]:

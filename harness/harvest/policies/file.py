@@ -1,9 +1,9 @@
 """The policy file: a score over named features, and a rule that chooses from the scores."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from harvest.errors import InputError
 
@@ -94,7 +94,39 @@ class EvictionPolicy(PolicyFile):
     history: int = Field(4, ge=0, le=64, description="absent keys remembered per resident key")
 
 
-Policy = BalancingPolicy | EvictionPolicy
+class ActionTerm(Part):
+    """Adds to an action's score the weight, times a number less `centre` (0 if it is missing),
+    or times 1 where a category `equals` the text."""
+
+    weight: float
+    action: str
+    feature: str | None = None
+    equals: str | None = None
+    centre: float = 0
+
+
+class FittedTo(Part):
+    """Recognises the leading rows that a policy was trained on, so that they never score it."""
+
+    rows: int = Field(ge=1)
+    digest: str
+
+
+class TablePolicy(PolicyFile):
+    system: Literal["table"] = "table"
+    actions: tuple[str, ...] = Field(min_length=1)
+    score: tuple[ActionTerm, ...]
+    rule: Lowest = Lowest()
+    fitted_to: FittedTo | None = None
+
+    @model_validator(mode="after")
+    def _scores_its_own_actions(self) -> Self:
+        if strangers := {term.action for term in self.score} - set(self.actions):
+            raise ValueError(f"{min(strangers)!r} is scored, and is not among the actions")
+        return self
+
+
+Policy = BalancingPolicy | EvictionPolicy | TablePolicy
 _POLICY: TypeAdapter[Policy] = TypeAdapter(Annotated[Policy, Field(discriminator="system")])
 
 

@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 
 from harvest.estimators.bandit import Trial, ips
 from harvest.estimators.intervals import Interval, mean_interval
-from harvest.estimators.propensities import known_propensities
+from harvest.estimators.nginx_decisions import as_decisions, find_propensities
 from harvest.learners.greedy import train_balancer
 from harvest.logs.nginx import read_access_log
 from harvest.logs.upstreams import UpstreamLog, one_upstream
 from harvest.policies import catalogue
-from harvest.policies.balancing import probabilities
+from harvest.policies.balancing import Floats, probabilities
 from harvest.policies.file import BalancingPolicy
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval
@@ -75,7 +75,7 @@ def run(testbed: Testbed, folder: Path, seed: int, quick: bool) -> None:
     measure(testbed, folder / "logs", scenario, logs, "Table 2: logging")
 
     training = _read(folder / "logs/training")
-    trained = train_balancer(training, known_propensities(training))
+    trained = train_balancer(training, _propensities(training))
     trained.policy.save(folder / "cb.json")
     disagreements = sum(
         lua_disagreements(testbed, folder / "vectors" / name, policy, training.servers, seed)
@@ -134,9 +134,15 @@ def _read(folder: Path) -> UpstreamLog:
     return one_upstream(log, replicas=True)
 
 
+def _propensities(log: UpstreamLog) -> Floats:
+    chosen = find_propensities(log, as_decisions(log)).chosen
+    assert chosen is not None, "both of the suite's logging policies are random"
+    return chosen
+
+
 def _ips(log: UpstreamLog, policy: BalancingPolicy, warmup: float) -> Interval:
     target = probabilities(policy, log.servers, log.connections)
-    trial = Trial(log.decisions["server"].to_numpy(), known_propensities(log), target)
+    trial = Trial(log.decisions["server"].to_numpy(), _propensities(log), target)
     return mean_interval(ips(trial, log.decisions["latency"].to_numpy())[log.after(warmup)])
 
 

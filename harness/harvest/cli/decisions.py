@@ -1,0 +1,127 @@
+"""harvest evaluate, train and plan."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import harvest
+from harvest.cli.output import (
+    Estimators,
+    Json,
+    Quantiles,
+    check_output,
+    print_json,
+    show_evaluation,
+)
+from harvest.report.terminal import print_tables
+
+app = typer.Typer()
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DECISIONS", help="CSV, Parquet, JSON Lines or Vowpal Wabbit text; - is stdin."
+    ),
+]
+Action = Annotated[str | None, typer.Option(help="The column of actions.")]
+Cost = Annotated[str | None, typer.Option(help="The column of outcomes, if lower is better.")]
+Reward = Annotated[str | None, typer.Option(help="The column of outcomes, if higher is better.")]
+Probability = Annotated[
+    str | None, typer.Option(help="The column of probabilities; none estimates them.")
+]
+Context = Annotated[
+    list[str] | None, typer.Option(help="A column known before the decision. Default: all others.")
+]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, where the file is ambiguous.")]
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(help="only:A, random, random:A=3,B=1, column:NAME, columns:PREFIX or a file."),
+    ] = None,
+    estimator: Estimators = None,
+    quantile: Quantiles = None,
+    predictions: Annotated[
+        str | None, typer.Option(metavar="PREFIX", help="Columns with your own model's outcomes.")
+    ] = None,
+    action: Action = None,
+    cost: Cost = None,
+    reward: Reward = None,
+    probability: Probability = None,
+    context: Context = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+) -> None:
+    """Estimate other policies from any system's logged decisions."""
+    found = harvest.evaluate(
+        data,
+        policy or (),
+        estimators=estimator or (),
+        quantiles=quantile or (),
+        predictions=predictions,
+        columns=harvest.Columns(action, cost, reward, probability, context or None, decimal),
+    )
+    show_evaluation(found, as_json)
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="Where to write the policy file.")],
+    holdout: Annotated[float, typer.Option(help="The last share of rows, kept for scoring.")] = 0.3,
+    action: Action = None,
+    cost: Cost = None,
+    reward: Reward = None,
+    probability: Probability = None,
+    context: Context = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a policy from any system's logged decisions."""
+    check_output(out, [data])
+    columns = harvest.Columns(action, cost, reward, probability, context or None, decimal)
+    trained = harvest.train(data, holdout=holdout, columns=columns)
+    trained.policy.save(out)
+    trained.evaluation.notes.append(f"The learned policy is in {out}.")
+    show_evaluation(trained.evaluation, as_json)
+
+
+@app.command()
+def plan(
+    policies: Annotated[
+        list[int] | None, typer.Option(help="How many policies to compare.")
+    ] = None,
+    epsilon: Annotated[float, typer.Option(help="The least probability of any action.")] = 0.1,
+    error: Annotated[
+        float, typer.Option(help="The error allowed, for outcomes from 0 to 1.")
+    ] = 0.05,
+    decisions: Annotated[
+        int | None, typer.Option(help="Give the error for this much data.")
+    ] = None,
+    delta: Annotated[float, typer.Option(help="The chance that any estimate misses.")] = 0.05,
+    constant: Annotated[float, typer.Option(help="C in the paper's Equation 1.")] = 2.0,
+    as_json: Json = False,
+) -> None:
+    """How much data K policies need, offline and by A/B testing."""
+    from harvest.report.answers import plan_table
+
+    found = harvest.plan(
+        policies or (),
+        epsilon=epsilon,
+        error=error,
+        decisions=decisions,
+        delta=delta,
+        constant=constant,
+    )
+    if as_json:
+        print_json(
+            {"unit": "error" if decisions else "decisions", "results": found.to_dict("records")}
+        )
+    elif decisions:
+        print_tables([plan_table(found, f"Error after {decisions:,} decisions", ".4f")])
+    else:
+        print_tables([plan_table(found, f"Decisions needed for an error of {error:g}", ",")])

@@ -1,0 +1,144 @@
+"""Runs a bandit estimator on one target policy, and judges what the answer is worth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from harvest.errors import InputError
+from harvest.estimators.bandit import ESTIMATORS, Trial
+from harvest.estimators.intervals import half_width
+from harvest.estimators.models import predict_costs
+from harvest.estimators.propensities import MATERIAL, SIGNIFICANT, Propensities
+from harvest.estimators.quantiles import Distribution
+from harvest.estimators.results import Estimate, unknowable
+from harvest.logs.decisions import Decisions
+from harvest.policies.balancing import Floats
+
+LEAST_EFFECTIVE_DECISIONS = 100
+# A policy may put this share of its choices where fitted probabilities say the log never went.
+STRAY_SHARE = 0.01
+
+
+@dataclass
+class OffPolicy:
+    """One log, ready for many policies. `comparisons` is how many will be compared."""
+
+    decisions: Decisions
+    propensities: Propensities
+    comparisons: int = 1
+    levels: Sequence[float] = ()
+    predictions: Floats | None = None
+    failed: Floats | None = None
+
+    def __post_init__(self) -> None:
+        if not all(0 < level < 1 for level in self.levels):
+            raise InputError("A quantile lies between 0 and 1, as in --quantile 0.95.")
+
+    def model(self) -> Floats:
+        if self.predictions is None:
+            self.predictions = predict_costs(self.decisions)
+        return self.predictions
+
+    def estimate(self, policy: str, target: Floats, estimator: str) -> Estimate:
+        decisions, chosen = self.decisions, self.propensities.chosen
+        if chosen is None and estimator != "dm":
+            return unknowable(policy, estimator, "the logging policy has no probabilities.")
+        # With no probabilities, the weights only say which decisions match.
+        trial = Trial(
+            decisions.action, np.ones(len(decisions)) if chosen is None else chosen, target
+        )
+        if gap := self._gap(trial):
+            return unknowable(policy, estimator, gap)
+
+        terms = ESTIMATORS[estimator](trial, decisions.cost, self.model)
+        mean, bias, spread = float(terms.mean()), 0.0, terms
+        if estimator == "dm":
+            # The model's terms vary little however wrong it is. Its error is what dr corrects.
+            spread = ESTIMATORS["dr"](trial, decisions.cost, self.model)
+            bias = abs(float(spread.mean()) - mean)
+        result = Estimate(
+            policy, estimator, "supported", "The log covers this policy's choices.", mean
+        )
+        half, joint = (bias + half_width(spread, count) for count in (1, self.comparisons))
+        result.low, result.high = mean - half, mean + half
+        result.simultaneous_low, result.simultaneous_high = mean - joint, mean + joint
+        result.difference = difference = mean - float(decisions.cost.mean())
+        paired = bias + half_width(spread - decisions.cost, self.comparisons)
+        result.difference_low, result.difference_high = difference - paired, difference + paired
+        result.effective_sample_size = trial.effective_sample_size
+        if self.failed is not None:
+            result.error_rate = float(np.average(self.failed, weights=trial.weight))
+        self._add_quantiles(result, trial)
+        self._judge(result)
+        return result
+
+    def _gap(self, trial: Trial) -> str | None:
+        """Why the log says nothing of some of the target's choices, if so."""
+        stray = np.einsum("ij,ij->j", trial.target, self._impossible) / len(trial.action)
+        for action in np.flatnonzero((stray > 0) & ~self._taken):
+            return f"the log never took {self.decisions.actions[action]}."
+        if stray.sum() > (STRAY_SHARE if self.propensities.source == "regression" else 0):
+            return (
+                f"{stray.sum():.0%} of this policy's choices had no chance in the log, "
+                f"mostly {self.decisions.actions[stray.argmax()]}."
+            )
+        if not trial.weight.any():
+            return "the log never chose as this policy does."
+        # Where every choice had a chance, the weights average 1.
+        shortfall = 1 - trial.weight.mean()
+        error = trial.weight.std() / np.sqrt(len(trial.action))
+        enough = len(trial.action) >= LEAST_EFFECTIVE_DECISIONS
+        if (
+            self.propensities.source == "log"
+            and enough
+            and shortfall > max(SIGNIFICANT * error, MATERIAL)
+        ):
+            return f"about {shortfall:.0%} of this policy's choices had no chance in the log."
+        return None
+
+    def _add_quantiles(self, result: Estimate, trial: Trial) -> None:
+        """Quantiles are of the outcome as logged, so a reward's are a cost's from the other end."""
+        distribution = Distribution(
+            trial, self.decisions.cost, self._order, result.estimator, self.model
+        )
+        for level in {0.99, *self.levels}:
+            found = distribution.quantile(1 - level if self.decisions.is_reward else level)
+            if level == 0.99:
+                result.p99, result.p99_low, result.p99_high = found.value, found.low, found.high
+            else:
+                key = f"p{100 * level:g}"
+                result.quantiles |= {
+                    key: found.value,
+                    f"{key}_low": found.low,
+                    f"{key}_high": found.high,
+                }
+
+    def _judge(self, result: Estimate) -> None:
+        cost, size = self.decisions.cost, result.effective_sample_size or 0
+        if self.propensities.chosen is None:
+            result.verdict = "extrapolated"
+            result.reason = "With no probabilities, nothing can check the model."
+        elif size < LEAST_EFFECTIVE_DECISIONS:
+            result.verdict = "extrapolated"
+            result.reason = (
+                f"It rests on about {size:.0f} decisions, too few to trust its interval."
+            )
+        if result.mean is not None and not cost.min() - 1e-9 <= result.mean <= cost.max() + 1e-9:
+            result.reason += (
+                " The figure lies outside the logged outcomes: reweighting is right on average,"
+                " and overshoots when few decisions carry the weight."
+            )
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(-self.decisions.cost)
+
+    @cached_property
+    def _impossible(self) -> Floats:
+        return np.where(self.propensities.possible, 0.0, 1.0)
+
+    @cached_property
+    def _taken(self) -> np.ndarray:
+        return np.bincount(self.decisions.action, minlength=len(self.decisions.actions)) > 0

@@ -1,0 +1,66 @@
+"""Policies as a user types them: a name, a name with weights, or a file."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from harvest.errors import InputError
+from harvest.policies import catalogue
+from harvest.policies.file import BalancingPolicy, Policy, load_policy
+
+P = TypeVar("P", bound=Policy)
+
+BALANCERS = {
+    "random": catalogue.weighted_random,
+    "least_conn": catalogue.least_conn,
+    "random_two": catalogue.random_two,
+}
+
+
+def find_name(spec: str, name: str, names: Sequence[str]) -> str:
+    for known in sorted(names, key=lambda known: known != name):
+        if known.casefold() == name.strip().casefold():
+            return known
+    raise InputError(f"The policy {spec!r} names {name!r}. The log has: {', '.join(names[:30])}.")
+
+
+def parse_weights(spec: str) -> dict[str, float]:
+    """The `A=3,B=1` after the colon."""
+    weights = {}
+    for pair in spec.partition(":")[2].split(","):
+        name, _, text = pair.rpartition("=")
+        try:
+            weights[name.strip()] = weight = float(text)
+        except ValueError:
+            weight = math.nan
+        if not name or not 0 <= weight < math.inf:
+            raise InputError(f"In the policy {spec!r}, write {pair!r} as NAME=WEIGHT, from 0 up.")
+    return weights
+
+
+def policy_file(spec: str, kind: type[P], choices: str) -> P:
+    if not Path(spec).is_file():
+        raise InputError(f"The policy {spec!r} is not a file, nor one of: {choices}.")
+    policy = load_policy(spec)
+    if not isinstance(policy, kind):
+        wanted = kind.model_fields["system"].default
+        raise InputError(f"{spec} is a {policy.system} policy. Give a {wanted} policy.")
+    return policy
+
+
+def balancing_spec(spec: str, weights: Mapping[str, float]) -> tuple[BalancingPolicy, set[str]]:
+    """Return the policy and the servers that it drains. Unnamed servers keep their `weights`."""
+    name, colon, rest = spec.partition(":")
+    if name == "only" and colon:
+        kept = find_name(spec, rest, list(weights))
+        return catalogue.weighted_random({kept: 1}), set(weights) - {kept}
+    if name not in BALANCERS:
+        choices = f"{', '.join(BALANCERS)}, only:ADDR, random:ADDR=3,ADDR=1"
+        return policy_file(spec, BalancingPolicy, choices), set()
+    given = parse_weights(spec) if colon else {}
+    weights = {**weights, **{find_name(spec, n, list(weights)): w for n, w in given.items()}}
+    active = {server: weight for server, weight in weights.items() if weight > 0}
+    if not active:
+        raise InputError(f"The policy {spec!r} drains every server. Leave one a weight above 0.")
+    return BALANCERS[name](active), set(weights) - set(active)
