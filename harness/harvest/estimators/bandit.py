@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from harvest.errors import InputError
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 
 BLOCKS = 32
 MOST_CORRELATION = 0.85

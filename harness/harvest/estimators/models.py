@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from harvest.logs.decisions import MAX_CATEGORIES, Decisions
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 
 FOLDS = 3
 # Neighbours are alike, so they go to a fold together.

@@ -14,7 +14,7 @@ from harvest.estimators.propensities import MATERIAL, SIGNIFICANT, Propensities
 from harvest.estimators.quantiles import Distribution
 from harvest.estimators.results import Estimate, unknowable
 from harvest.logs.decisions import Decisions
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 
 LEAST_EFFECTIVE_DECISIONS = 100
 # A policy may put this share of its choices where fitted probabilities say the log never went.
@@ -105,15 +105,7 @@ class OffPolicy:
         )
         for level in {0.99, *self.levels}:
             found = distribution.quantile(1 - level if self.decisions.is_reward else level)
-            if level == 0.99:
-                result.p99, result.p99_low, result.p99_high = found.value, found.low, found.high
-            else:
-                key = f"p{100 * level:g}"
-                result.quantiles |= {
-                    key: found.value,
-                    f"{key}_low": found.low,
-                    f"{key}_high": found.high,
-                }
+            result.set_quantile(level, found.value, found.low, found.high)
 
     def _judge(self, result: Estimate) -> None:
         cost, size = self.decisions.cost, result.effective_sample_size or 0

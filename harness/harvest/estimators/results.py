@@ -38,6 +38,13 @@ class Estimate:
     effective_sample_size: float | None = None
     quantiles: dict[str, float] = field(default_factory=dict)
 
+    def set_quantile(self, level: float, value: float, low: float, high: float) -> None:
+        if level == 0.99:
+            self.p99, self.p99_low, self.p99_high = value, low, high
+        else:
+            key = f"p{100 * level:g}"
+            self.quantiles |= {key: value, f"{key}_low": low, f"{key}_high": high}
+
     def negated(self) -> "Estimate":
         """The estimate of a cost, as one of the reward that it stands for."""
         cells = vars(self) | self.quantiles

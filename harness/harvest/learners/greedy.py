@@ -11,7 +11,7 @@ from harvest.learners import vowpal
 from harvest.logs.module import Evictions
 from harvest.logs.upstreams import UpstreamLog
 from harvest.policies import balancing, eviction
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 from harvest.policies.file import (
     BalancingPolicy,
     EvictionFeature,
@@ -49,7 +49,8 @@ def train_balancer(log: UpstreamLog, propensity: Floats) -> Trained[BalancingPol
         terms.append(ServerTerm(weight=base, server=server))
         terms.append(ServerTerm(weight=slope, features=("connections",), server=server))
     policy = BalancingPolicy(servers=tuple(servers), score=tuple(terms), rule=Lowest())
-    return Trained(policy, model.export_error(balancing.scores(policy, servers, connections)))
+    scores = balancing.along_log(balancing.program_for(policy, servers), connections, balancing.SCORE)
+    return Trained(policy, model.export_error(scores))
 
 
 def time_to_next_access(evictions: Evictions) -> tuple[np.ndarray, Floats]:

@@ -8,7 +8,7 @@ import polars as pl
 from harvest.estimators.models import common_values
 from harvest.learners import vowpal
 from harvest.logs.decisions import Decisions
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 from harvest.policies.file import ActionTerm, FittedTo, TablePolicy
 
 # A rarer value could name a person, and is too rare to learn from.

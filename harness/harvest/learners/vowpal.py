@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from vowpalwabbit import Workspace
 
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 
 # Enough passes are made to see this many examples, since one pass over few leaves SGD short.
 EXAMPLES_TO_CONVERGE = 300_000

@@ -12,7 +12,7 @@ from harvest.errors import InputError
 from harvest.logs.sources import opened
 from harvest.logs.tables import Source, Table, first_lines, parse_table, read_table
 from harvest.logs.vowpal_format import OFFERED, looks_like_vowpal, parse_vowpal
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 
 MAX_ACTIONS = 1000
 MAX_CATEGORIES = 100
@@ -45,12 +45,12 @@ class Decisions:
     def __len__(self) -> int:
         return len(self.action)
 
-    def rows(self, part: slice) -> "Decisions":
+    def rows(self, part: slice | np.ndarray) -> "Decisions":
         return replace(
             self,
             action=self.action[part],
             cost=self.cost[part],
-            context=self.context[part],
+            context=self.context[np.arange(len(self))[part]] if self.context.width else self.context,
             propensity=None if self.propensity is None else self.propensity[part],
             offered=None if self.offered is None else self.offered[part],
         )

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from harvest.errors import InputError
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 from harvest.policies.eviction import COUNTERS
 
 HEADER = "# harvest module log, format 1"

@@ -33,11 +33,13 @@ class AccessLog:
     """`decisions`: one row for each request that reached a real server, in order of arrival.
 
     `attempts`: one row each time that a server was tried, upgraded connections included.
+    `refused`: requests that found no live server in their `group`.
     Their times are whole milliseconds since 1970, and they join on `request`.
     """
 
     decisions: pl.DataFrame
     attempts: pl.DataFrame
+    refused: pl.DataFrame
     skipped: dict[str, int]
     config: NginxConfig
     features: tuple[str, ...]
@@ -81,15 +83,24 @@ def read_access_log(
     requests = requests.with_columns(reason=_reason_to_skip())
     skipped.update(dict(requests["reason"].drop_nulls().value_counts().iter_rows()))
 
-    decisions = requests.filter(pl.col("reason").is_null())
-    decisions = decisions.select(
-        "request", "arrival", "latency", "status", "address", "group", "propensity", "seen",
+    refused = pl.col("address").is_null()
+    balanced = requests.filter(pl.col("reason").fill_null("no_live_upstreams") == "no_live_upstreams")
+    balanced = balanced.select(
+        "request", "arrival", "latency", "status", "address", "propensity", "seen",
         *map(feature_column, features),
-        request_classes(decisions["method"], decisions["target"]),
+        request_classes(balanced["method"], balanced["target"]),
+        group=pl.when(refused).then("addresses").otherwise("group"),
         failed=(pl.col("status") >= 500) | (pl.col("status") == CLIENT_GAVE_UP),
     )  # fmt: skip
-    whole_seconds = requests["whole_seconds"].any()
-    return AccessLog(decisions, attempts, dict(skipped), config, features, whole_seconds)
+    return AccessLog(
+        decisions=balanced.filter(~refused),
+        attempts=attempts,
+        refused=balanced.filter(refused),
+        skipped=dict(skipped),
+        config=config,
+        features=features,
+        whole_seconds=requests["whole_seconds"].any(),
+    )
 
 
 def feature_column(name: str) -> str:

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from harvest.errors import InputError
 from harvest.logs.nginx_format import COMBINED, LogFormat
 
 Directive = dict[str, Any]
+Settings = dict[str, list[str]]
 
 METHODS = ("random", "least_conn", "least_time", "hash", "ip_hash")
 _DUMP_HEADER = re.compile(r"^# configuration file (.+):$", re.MULTILINE)
@@ -27,6 +28,7 @@ class Server:
     backup: bool = False
     max_fails: int = 1
     fail_timeout: float = 10
+    max_conns: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Upstream:
     method: str = "unknown"
     hash_key: str = ""
     zone: bool = False
+    # The proxy_ directives in force where requests are passed to this group.
+    read_timeout: float | None = None
+    next_upstream: tuple[str, ...] = ("error", "timeout")
+    tries: int = 0
 
 
 @dataclass
@@ -45,35 +51,57 @@ class NginxConfig:
     formats: list[LogFormat]
     upstreams: dict[str, Upstream] = field(default_factory=dict)
     missing_includes: list[str] = field(default_factory=list)
+    # None stands for `auto`.
+    workers: int | None = 1
+    reuseport: bool = False
 
 
 def read_config(path: str | Path) -> NginxConfig:
     """Read nginx.conf with its includes, a fragment of one, or the output of `nginx -T`."""
     files = _Files(Path(path))
-    directives = list(_walk(files.parse(files.main)))
     formats = {"combined": LogFormat(COMBINED)}
     config = NginxConfig([], missing_includes=files.missing)
-    for directive in directives:
+    passes: dict[str, dict[str, Any]] = {}
+    for directive, settings in _walk(files.parse(files.main), {}):
         name, arguments = directive["directive"], directive["args"]
         try:
             if name == "log_format":
                 formats[arguments[0]] = LogFormat.from_arguments(arguments[1:])
             elif name == "upstream" and "block" in directive:
                 config.upstreams[arguments[0]] = _upstream(arguments[0], directive["block"])
+            elif name == "worker_processes":
+                config.workers = None if arguments[0] == "auto" else int(arguments[0])
+            elif name == "listen":
+                config.reuseport |= "reuseport" in arguments
+            elif found := re.fullmatch(r"(proxy|fastcgi|uwsgi|scgi|grpc)_pass", name):
+                group = re.split(r"[/$]", arguments[0].rpartition("://")[2])[0]
+                passes.setdefault(group, _retry_settings(found[1], settings))
         except (IndexError, ValueError):
             raise InputError(
                 f"{path}: the {name} at line {directive['line']} is malformed. "
                 "`nginx -t` will say how."
             ) from None
     config.formats = list(formats.values())
+    config.upstreams = {n: replace(u, **passes.get(n, {})) for n, u in config.upstreams.items()}
     return config
 
 
-def _walk(block: list[Directive]) -> Iterator[Directive]:
+def _walk(block: list[Directive], inherited: Settings) -> Iterator[tuple[Directive, Settings]]:
+    settings = inherited | {directive["directive"]: directive["args"] for directive in block}
     for directive in block:
         if directive["directive"] not in ("stream", "mail"):
-            yield directive
-            yield from _walk(directive.get("block", []))
+            yield directive, settings
+            if "block" in directive:
+                yield from _walk(directive["block"], settings)
+
+
+def _retry_settings(protocol: str, settings: Settings) -> dict[str, Any]:
+    timeout = settings.get(f"{protocol}_read_timeout")
+    return {
+        "read_timeout": seconds(timeout[0]) if timeout else None,
+        "next_upstream": tuple(settings.get(f"{protocol}_next_upstream", Upstream.next_upstream)),
+        "tries": int(settings.get(f"{protocol}_next_upstream_tries", ["0"])[0]),
+    }
 
 
 def _upstream(name: str, block: list[Directive]) -> Upstream:
@@ -104,6 +132,7 @@ def _server(address: str = "", *parameters: str) -> Server:
         down="down" in options,
         backup="backup" in options,
         max_fails=int(options.get("max_fails", 1)),
+        max_conns=int(options.get("max_conns", 0)),
         fail_timeout=seconds(options.get("fail_timeout", "10s")),
     )
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from harvest.errors import InputError
 from harvest.logs.sources import Content, opened, scan_lines
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 
 Source = str | Path | pd.DataFrame
 

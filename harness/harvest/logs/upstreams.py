@@ -10,7 +10,7 @@ import polars as pl
 from harvest.errors import InputError
 from harvest.logs.nginx import REAL_ADDRESS, AccessLog
 from harvest.logs.nginx_config import Server, Upstream
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 
 UNKNOWN_GROUP = "(not in the config)"
 
@@ -25,6 +25,7 @@ class UpstreamLog:
     upstream: Upstream
     decisions: pl.DataFrame
     attempts: pl.DataFrame
+    refused: pl.DataFrame
     log: AccessLog
 
     @property
@@ -49,7 +50,8 @@ class UpstreamLog:
 
     @cached_property
     def _lap(self) -> tuple[int, int]:
-        first = int(self.attempts["start"].to_numpy().min()) // 1000 * 1000 - 1000
+        # Whole seconds stay whole, and nothing comes before 0.
+        first = int(self.log.attempts["start"].to_numpy().min()) // 1000 * 1000 - 600_000
         return first, (int(self.attempts["end"].to_numpy().max() - first) // 1000 + 3600) * 1000
 
     def after(self, seconds: float) -> np.ndarray:
@@ -77,7 +79,8 @@ def split_upstreams(log: AccessLog) -> dict[str, UpstreamLog]:
         positions = {server.address: index for index, server in enumerate(upstream.servers)}
         server = pl.col("address").replace_strict(positions)
         own, tried = (f.with_columns(server=server, replica=0) for f in (own, attempts_of[key]))
-        groups.append(UpstreamLog(upstream, own, tried, log))
+        refused = log.refused.filter(pl.col("group") == upstream.name).with_columns(replica=0)
+        groups.append(UpstreamLog(upstream, own, tried, refused, log))
     groups.sort(key=lambda group: (-len(group.decisions), group.upstream.name))
     return {group.upstream.name: group for group in groups}
 
@@ -155,5 +158,6 @@ def _pooled(groups: list[UpstreamLog]) -> UpstreamLog:
         shapes.pop(),
         pl.concat(g.decisions.with_columns(replica=n) for n, g in enumerate(groups)),
         pl.concat(g.attempts.with_columns(replica=n) for n, g in enumerate(groups)),
+        pl.concat(g.refused.with_columns(replica=n) for n, g in enumerate(groups)),
         groups[0].log,
     )

@@ -8,7 +8,8 @@ from harvest.policies.file import (
     BestOfTwo,
     EvictionPolicy,
     ItemTerm,
-    Lowest,
+    Rotation,
+    BalancingFeature,
     LowestOfSample,
     RandomWeights,
     ServerTerm,
@@ -24,13 +25,30 @@ def weighted_random(weights: Mapping[str, float]) -> BalancingPolicy:
     return BalancingPolicy(score=terms, rule=Weighted())
 
 
+def round_robin(weights: Mapping[str, float]) -> BalancingPolicy:
+    return BalancingPolicy(score=(), rule=Rotation(weights=dict(weights)))
+
+
 def least_conn(weights: Mapping[str, float]) -> BalancingPolicy:
-    return BalancingPolicy(score=_connections_per_weight(weights), rule=Lowest())
+    score = _per_weight(weights, "connections")
+    return BalancingPolicy(score=score, rule=Rotation(weights=dict(weights)))
 
 
 def random_two(weights: Mapping[str, float]) -> BalancingPolicy:
-    rule = BestOfTwo(weights=dict(weights))
-    return BalancingPolicy(score=_connections_per_weight(weights), rule=rule)
+    score = _per_weight(weights, "connections")
+    return BalancingPolicy(score=score, rule=BestOfTwo(weights=dict(weights)))
+
+
+def least_time(weights: Mapping[str, float]) -> BalancingPolicy:
+    """Nginx's `least_time last_byte`: average time × (1 + connections) / weight."""
+    score = _per_weight(weights, "average_time") + _per_weight(weights, "average_time", "connections")
+    return BalancingPolicy(score=score, rule=Rotation(weights=dict(weights)))
+
+
+def peak_ewma(weights: Mapping[str, float]) -> BalancingPolicy:
+    """After Finagle's: the better of two by peak latency × (1 + connections)."""
+    score = _per_weight(weights, "peak_ewma") + _per_weight(weights, "peak_ewma", "connections")
+    return BalancingPolicy(score=score, rule=BestOfTwo(weights=dict(weights)))
 
 
 def random_weights(every: int, spread: float) -> BalancingPolicy:
@@ -39,9 +57,9 @@ def random_weights(every: int, spread: float) -> BalancingPolicy:
     return BalancingPolicy(score=(ServerTerm(weight=1),), rule=rule)
 
 
-def _connections_per_weight(weights: Mapping[str, float]) -> tuple[ServerTerm, ...]:
+def _per_weight(weights: Mapping[str, float], *features: BalancingFeature) -> tuple[ServerTerm, ...]:
     return tuple(
-        ServerTerm(weight=1 / weight, features=("connections",), server=name)
+        ServerTerm(weight=1 / weight, features=features, server=name)
         for name, weight in weights.items()
     )
 

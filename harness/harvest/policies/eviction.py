@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 from harvest.policies.file import EvictionFeature, EvictionPolicy
 
 COUNTERS = ("idle", "age", "hits", "frequency", "size")

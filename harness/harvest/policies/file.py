@@ -12,7 +12,8 @@ MAX_SAMPLES = 64
 MAX_EVICTION_TERMS = 64
 MAX_FACTORS = 4
 
-BalancingFeature = Literal["connections"]
+BalancingFeature = Literal["connections", "average_time", "peak_ewma"]
+Weights = dict[str, Annotated[float, Field(gt=0)]]
 EvictionFeature = Literal[
     "idle", "age", "hits", "frequency", "size",
     "log_idle", "log_age", "log_hits", "log_frequency", "log_size",
@@ -44,6 +45,13 @@ class Lowest(Part):
     kind: Literal["lowest"] = "lowest"
 
 
+class Rotation(Part):
+    """The lowest score. Tied servers take turns by weight (1 unless given), as in Nginx."""
+
+    kind: Literal["rotation"] = "rotation"
+    weights: Weights = {}
+
+
 class Weighted(Part):
     """A draw in proportion to the score. A score of 0 or less is never drawn."""
 
@@ -54,7 +62,7 @@ class BestOfTwo(Part):
     """Two distinct servers drawn by weight (1 unless given), then the lower score."""
 
     kind: Literal["best_of_two"] = "best_of_two"
-    weights: dict[str, Annotated[float, Field(gt=0)]] = {}
+    weights: Weights = {}
 
 
 class RandomWeights(Part):
@@ -70,7 +78,7 @@ class BalancingPolicy(PolicyFile):
     # A learned score means nothing for a server that it never saw, so it lists those it did.
     servers: tuple[str, ...] | None = None
     score: tuple[ServerTerm, ...]
-    rule: Lowest | Weighted | BestOfTwo | RandomWeights = Field(discriminator="kind")
+    rule: Lowest | Rotation | Weighted | BestOfTwo | RandomWeights = Field(discriminator="kind")
 
 
 class ItemTerm(Part):

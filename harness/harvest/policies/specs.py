@@ -12,9 +12,12 @@ from harvest.policies.file import BalancingPolicy, Policy, load_policy
 P = TypeVar("P", bound=Policy)
 
 BALANCERS = {
+    "round_robin": catalogue.round_robin,
     "random": catalogue.weighted_random,
     "least_conn": catalogue.least_conn,
     "random_two": catalogue.random_two,
+    "least_time": catalogue.least_time,
+    "peak_ewma": catalogue.peak_ewma,
 }
 
 

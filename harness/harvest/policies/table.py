@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 from harvest.policies.file import TablePolicy
 
 

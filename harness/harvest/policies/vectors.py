@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harvest.policies.balancing import Balancer
+from harvest.policies import balancing
 from harvest.policies.eviction import Cache
 from harvest.policies.file import BalancingPolicy, EvictionPolicy
 
@@ -29,15 +29,20 @@ class Vector:
 def balancing_vector(
     policy: BalancingPolicy, servers: Sequence[str], seed: int, length: int = 500
 ) -> Vector:
-    """Each event is the servers' open connections, then the draws."""
-    random = np.random.default_rng(seed)
-    balancer = Balancer(policy, servers)
+    """Each event is the time, a response (server from 1, latency), the servers' open
+    connections, and then the draws."""
+    random, program = np.random.default_rng(seed), balancing.program_for(policy, servers)
+    memory, everyone = np.zeros((len(servers), balancing.COLUMNS)), np.ones(len(servers), bool)
     vector = Vector([], [])
-    for _ in range(length):
-        connections = random.poisson(1.5, len(servers)).tolist()
-        draws = random.random(len(servers) + 1).tolist()
-        vector.events.append(" ".join(map(repr, connections + draws)))
-        vector.choices.append(balancer.choose(connections, iter(draws)))
+    for turn, now in enumerate(random.exponential(2, length).cumsum().tolist()):
+        responder, latency = int(random.integers(len(servers))), random.lognormal(-2, 1)
+        connections, draws = random.poisson(1.5, len(servers)), random.random(len(servers) + 1)
+        event = [now, responder + 1, latency, *connections.tolist(), *draws.tolist()]
+        vector.events.append(" ".join(map(repr, event)))
+        balancing.observe(memory, responder, latency, now)
+        memory[:, balancing.CONNECTIONS] = connections
+        chosen = balancing.choose(program, memory, everyone, now, turn, draws)
+        vector.choices.append((servers[chosen], memory[chosen, balancing.CHANCE]))
     return vector
 
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from harvest.estimators.intervals import Interval
-from harvest.policies.balancing import Floats
+from harvest.arrays import Floats
 from harvest.report.findings import Plot
 
 # Okabe and Ito's palette stays distinct under colour blindness.

@@ -15,7 +15,8 @@ from harvest.learners.greedy import train_balancer
 from harvest.logs.nginx import read_access_log
 from harvest.logs.upstreams import UpstreamLog, one_upstream
 from harvest.policies import catalogue
-from harvest.policies.balancing import Floats, probabilities
+from harvest.arrays import Floats
+from harvest.policies.balancing import probabilities
 from harvest.policies.file import BalancingPolicy
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval

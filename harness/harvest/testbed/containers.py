@@ -14,7 +14,8 @@ from docker.models.containers import Container
 
 from harvest.errors import RunError
 from harvest.progress import task
-from harvest.testbed.programs import SERVICES, SUPERVISOR, digest
+from harvest.testbed.programs import SERVICES, SUPERVISOR
+from harvest.cache import digest
 
 SERVERS = ("backends", "nginx", "redis")
 

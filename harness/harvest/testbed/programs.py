@@ -11,13 +11,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harvest.cache import CACHE, digest
 from harvest.errors import RunError
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the services inside the package; a checkout has them at its top.
 SERVICES = _PACKAGE / "services" if (_PACKAGE / "services").is_dir() else _PACKAGE.parents[1]
 SUPERVISOR = _PACKAGE / "testbed" / "supervisor.py"
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harvest"
 UNPACKED = CACHE / "debian"
 DEBIAN_PACKAGES = ["nginx", "libnginx-mod-http-lua", "lua-cjson", "redis-server"]
 
@@ -63,10 +63,6 @@ def _find(path: str) -> Path:
         f"{Path(path).name} is not installed. `harvest setup` unpacks Debian's Nginx and Redis "
         f"into {UNPACKED} without root; or start Docker and use --runtime docker."
     )
-
-
-def digest(files: Iterable[Path]) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()[:12]
 
 
 def build_module() -> Path:

@@ -1,0 +1,169 @@
+"""Answers questions about one upstream, by whichever estimator is asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from harvest.errors import InputError
+from harvest.estimators import replayed, sequences
+from harvest.estimators.bandit import Trial, check_estimators
+from harvest.estimators.inspection import log_notes
+from harvest.estimators.nginx_decisions import as_decisions, find_propensities
+from harvest.estimators.off_policy import OffPolicy
+from harvest.estimators.replayed import Candidate, Replayer
+from harvest.estimators.results import Estimate, Evaluation, recommend, unknowable
+from harvest.logs.upstreams import UpstreamLog
+from harvest.policies.balancing import along_log, program_for
+from harvest.policies.specs import BALANCERS, balancing_spec, find_name
+from harvest.replay import engine
+from harvest.replay.account import describe_world, world_notes
+from harvest.replay.bottleneck import find_bottleneck
+from harvest.replay.incidents import Incidents
+from harvest.replay.proxies import find_routing, proxy_for
+from harvest.replay.timeline import read_timeline
+from harvest.replay.world import World
+
+MOST_SERVERS = 1000
+IGNORES_QUEUES = "It assumes that queues would stay as logged. The replay estimator does not."
+
+
+@dataclass
+class Study:
+    """`traffic` multiplies the arrival rate, and `without` takes servers away."""
+
+    log: UpstreamLog
+    traffic: float = 1
+    without: Sequence[str] = ()
+    workers: int | None = None
+    warmup: float = 0
+    quantiles: Sequence[float] = ()
+    injected: Sequence[Incidents] | None = None
+    comparisons: int = field(default=1, init=False)
+
+    def __post_init__(self) -> None:
+        if not 0.01 <= self.traffic <= 100:
+            raise InputError("--traffic is a factor from 0.01 to 100, such as 1.5.")
+        if self.workers is not None and not 1 <= self.workers <= 1024:
+            raise InputError("--workers is a count from 1 to 1024.")
+        if not all(0 < level < 1 for level in self.quantiles):
+            raise InputError("A quantile lies between 0 and 1, as in --quantile 0.95.")
+        if len(self.log.servers) > MOST_SERVERS:
+            raise InputError(f"The upstream has over {MOST_SERVERS} servers. Give a shorter log.")
+        if self.warmup < 0 or not self.log.after(self.warmup).any():
+            raise InputError("--warmup must be from 0 seconds to less than the log's length.")
+        self.without = [find_name("--without", name, self.log.servers) for name in self.without]
+
+    def evaluate(self, specs: Sequence[str] = (), estimators: Sequence[str] = ()) -> Evaluation:
+        check_estimators(estimators, [replayed.NAME, *sequences.NAMES])
+        estimators = list(dict.fromkeys(estimators)) or [replayed.NAME]
+        if (self.traffic != 1 or self.without) and estimators != [replayed.NAME]:
+            raise InputError("Only the replay estimator answers --traffic and --without.")
+        candidates = [self._candidate(spec, self.without) for spec in dict.fromkeys(specs or BALANCERS)]
+        self.comparisons = len(candidates)
+        facts: dict[str, Any] = {
+            "upstream": self.log.upstream.name,
+            "method": self.log.upstream.method,
+            "decisions": len(self.log.decisions),
+            "logged_mean": float(self.log.decisions["latency"].to_numpy().mean()),
+            "traffic": self.traffic,
+        }
+        notes, reruns = log_notes(self.log.log), {}
+        if {replayed.NAME, "sequence_dr"} & set(estimators):
+            reruns = {estimate.policy: estimate for estimate in self._replay(candidates)}
+            if self.world.beliefs:
+                facts["replay"] = describe_world(self.world, self.log.servers) | {
+                    "misfit": float(np.expm1(-self.replayer.misfit)),
+                    "workers": self.replayer.workers,
+                }
+                notes += world_notes(facts["replay"])
+        if estimators != [replayed.NAME]:
+            facts["probabilities"] = self.off_policy.propensities.source
+            notes.append(self.off_policy.propensities.explanation)
+
+        estimates = [
+            reruns[candidate.spec] if name == replayed.NAME else self._reweigh(candidate, name, reruns)
+            for candidate in candidates
+            for name in estimators
+        ]
+        errors = self.log.decisions["failed"].to_numpy().mean()
+        return Evaluation(estimates, recommend(list(reruns.values()) or estimates, errors), facts, notes)
+
+    def _candidate(self, spec: str, without: Sequence[str] = ()) -> Candidate:
+        weights = {s.address: s.weight * (not s.down) for s in self.log.upstream.servers}
+        policy, drained = balancing_spec(spec, weights)
+        if drained | set(without) == set(weights):
+            raise InputError(f"With --without, the policy {spec!r} has no server left.")
+        return Candidate(spec, program_for(policy, self.log.servers), proxy_for(self.log, {*drained, *without}))
+
+    @cached_property
+    def world(self) -> World:
+        retries = "off" not in self.log.upstream.next_upstream
+        return World(read_timeline(self.log), len(self.log.servers), retries, self.injected)
+
+    @cached_property
+    def replayer(self) -> Replayer:
+        log, world = self.log, self.world
+        workers, routing = find_routing(log, world)
+        logging = self._candidate(routing.name if routing else "random")
+        logging = replace(logging, proxy=logging.proxy._replace(workers=routing.workers if routing else 1))
+        world.fit(routing)
+        find_bottleneck(world, routing, logging.program, logging.proxy)
+        workers = [self.workers] if self.workers else workers
+        return Replayer(log, world, logging, workers, routing is not None, self.warmup, self.quantiles)
+
+    def _replay(self, candidates: Sequence[Candidate]) -> list[Estimate]:
+        if not self.world.beliefs:
+            why = "the log has too few answers from any server."
+            return [unknowable(candidate.spec, replayed.NAME, why) for candidate in candidates]
+        return self.replayer.estimate(candidates, self.traffic)
+
+    @cached_property
+    def off_policy(self) -> OffPolicy:
+        counted, decisions = self.log.after(self.warmup), as_decisions(self.log)
+        found = find_propensities(self.log, decisions)
+        chosen = None if found.chosen is None else found.chosen[counted]
+        return OffPolicy(
+            decisions.rows(counted),
+            replace(found, chosen=chosen, possible=found.possible[counted]),
+            self.comparisons,
+            self.quantiles,
+            failed=self.log.decisions["failed"].to_numpy()[counted].astype(float),
+        )
+
+    def _reweigh(self, candidate: Candidate, name: str, reruns: dict[str, Estimate]) -> Estimate:
+        log, off_policy, counted = self.log, self.off_policy, self.log.after(self.warmup)
+        answered = log.attempts.filter(pl.col("status").fill_null(0) < 500).sort("replica", "end")
+        responses = [log.clock(answered, "end") / 1000, answered["server"], (answered["end"] - answered["start"]) / 1000]
+        history = log.clock(log.decisions, "sent") / 1000, np.column_stack(responses)
+        available = candidate.proxy.servers[:, engine.ROLE] == engine.PRIMARY
+        target = along_log(candidate.program, log.connections, available=available, history=history)[counted]
+
+        result = off_policy.estimate(candidate.spec, target, "snips" if name in sequences.NAMES else name)
+        decisions, chosen = off_policy.decisions, off_policy.propensities.chosen
+        if result.mean is None or chosen is None:
+            return replace(result, estimator=name)
+        trial = Trial(decisions.action, chosen, target)
+        if name == "sequence_dr":
+            return sequences.sequence_dr(reruns[candidate.spec], *self._residuals(trial, counted))
+        if name == "sequence_is":
+            assert off_policy.failed is not None
+            result = sequences.sequence_is(candidate.spec, trial, decisions.cost, off_policy.failed)
+        elif result.verdict == "supported":
+            result.verdict, result.reason = "extrapolated", IGNORES_QUEUES
+        # Only the policy that wrote the log is sure to leave the queues as they were.
+        if candidate.spec == log.upstream.method == "random" and len(decisions) >= replayed.LEAST_DECISIONS:
+            result.verdict, result.reason = "supported", "This is the policy that wrote the log."
+        return result
+
+    def _residuals(self, trial: Trial, counted: np.ndarray) -> tuple[Trial, np.ndarray]:
+        """The replay's error on each decision that it covered."""
+        residual, timeline = np.full(len(counted), np.nan), self.world.timeline
+        if self.world.beliefs:
+            served = timeline.decision >= 0
+            residual[timeline.decision[served]] = (timeline.latency - self.replayer.expected_latency)[served]
+        known = ~np.isnan(residual[counted])
+        return Trial(trial.action[known], trial.propensity[known], trial.target[known]), residual[counted][known]

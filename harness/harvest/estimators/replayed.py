@@ -1,0 +1,195 @@
+"""The replay estimator: a policy's figures over many plausible reruns, and a verdict on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import trim_mean
+
+from harvest.arrays import Floats
+from harvest.estimators.results import Estimate, unknowable
+from harvest.logs.upstreams import UpstreamLog
+from harvest.policies.balancing import Program
+from harvest.replay import engine
+from harvest.replay.world import Rerun, World, in_parallel
+
+NAME = "replay"
+REPLAYED_REQUESTS = 500_000
+FEWEST_RERUNS, MOST_RERUNS = 12, 48
+# No model is exact, and two live runs differ by about this much.
+LEAST_ERROR = 0.01
+# The log covers a load if this many attempts met at least as much.
+ATTEMPTS_TO_COVER = 3
+ATTEMPTS_AT_LIMIT = 10
+QUEUE_REACH = 2
+# A supported policy sends at most this share of requests into loads beyond that.
+MOST_UNCOVERED = 0.03
+# An interval wider than this factor either way, or a misfit this large, supports nothing.
+WIDEST = 1.7
+MOST_MISFIT = 0.15
+LEAST_DECISIONS = 300
+EXPLORE = "A spell of random weights (`harvest nginx explore`) or of faults would log such loads."
+
+
+@dataclass(frozen=True)
+class Candidate:
+    spec: str
+    program: Program
+    proxy: engine.Proxy
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of one policy in one rerun. `uncovered` and `shares` are by server."""
+
+    mean: float
+    quantiles: Floats
+    error_rate: float
+    uncovered: Floats
+    shares: Floats
+    overloaded: int | None
+
+
+class Replayer:
+    """`logging` is the policy that wrote the log, or one like it."""
+
+    def __init__(
+        self,
+        log: UpstreamLog,
+        world: World,
+        logging: Candidate,
+        workers: Sequence[int],
+        follows_load: bool,
+        warmup: float = 0,
+        levels: Sequence[float] = (),
+    ) -> None:
+        self.log, self.world, self.levels = log, world, [0.99, *levels]
+        timeline = world.timeline
+        self.counted = timeline.phase >= warmup
+        self.reruns = int(np.clip(REPLAYED_REQUESTS // len(timeline.arrival), FEWEST_RERUNS, MOST_RERUNS))
+        self.workers = list(workers)
+        self.covered = np.zeros(world.width)
+        for server, own in world.answered.items():
+            loads, beliefs = np.sort(world.load[own]), world.beliefs[server]
+            # Once a log has shown a server at its limit, a longer queue is more of the same.
+            limited = [fit.model.limit <= loads[-ATTEMPTS_AT_LIMIT] for fit in beliefs.fits]
+            reach = QUEUE_REACH if np.average(limited, weights=beliefs.support) > 0.8 else 1
+            self.covered[server] = reach * loads[-ATTEMPTS_TO_COVER]
+
+        # The check that matters most: with the logged choices, is the replay the log again?
+        as_logged = np.array(in_parallel(lambda seed: self._as_logged(logging, follows_load, seed), range(self.reruns)))
+        self.expected_latency = as_logged.mean(axis=0)
+        self.baselines = np.log(as_logged[:, self.counted].mean(axis=1) + 1e-9)
+        self.logged_mean = float(timeline.latency[self.counted].mean())
+        self.misfit = float(np.log(self.logged_mean + 1e-9) - np.median(self.baselines))
+        self.unexplained = max(0.0, abs(self.misfit) - 1.5 * float(self.baselines.std()))
+        # Where only stretches were replayed, the whole log says how typical they were.
+        sampled = len(timeline.arrival) < len(log.decisions)
+        whole = log.decisions["latency"].to_numpy().mean()
+        self.typical = whole / timeline.latency.mean() if sampled else 1.0
+
+    def _as_logged(self, candidate: Candidate, follows_load: bool, seed: int) -> Floats:
+        rerun = self.world.rerun(seed, as_logged=True, redeal=True)
+        outcome = self.world.run(rerun, candidate.program, candidate.proxy, logged_choices=not follows_load)
+        latency = np.empty(len(rerun.order))
+        latency[rerun.order] = outcome.latency
+        return latency + self.world.timeline.outside
+
+    def estimate(self, candidates: Sequence[Candidate], traffic: float = 1) -> list[Estimate]:
+        def run_all(seed: int) -> list[Figures]:
+            rerun = self.world.rerun(seed, traffic)
+            return [self._figures(candidate, rerun) for candidate in candidates]
+
+        by_policy = zip(*in_parallel(run_all, range(self.reruns)), strict=True)
+        return [self._summarise(c, runs, len(candidates)) for c, runs in zip(candidates, by_policy, strict=True)]
+
+    def _figures(self, candidate: Candidate, rerun: Rerun) -> Figures:
+        proxy = candidate.proxy._replace(workers=self.workers[rerun.seed // 2 % len(self.workers)])
+        world = self.world
+        outcome = world.run(rerun, candidate.program, proxy)
+        counted, routed = self.counted[rerun.order], outcome.server >= 0
+        latency = (outcome.latency + world.timeline.outside[rerun.order])[counted] * self.typical
+        server = outcome.server[routed]
+        beyond = outcome.load[routed] > self.covered[server]
+        return Figures(
+            mean=float(latency.mean()),
+            quantiles=np.quantile(latency, self.levels),
+            error_rate=float(outcome.failed[counted].mean()),
+            uncovered=np.bincount(server, beyond, world.width) / max(len(server), 1),
+            shares=np.bincount(server, minlength=world.width) / max(len(server), 1),
+            overloaded=self._overloaded(outcome, rerun),
+        )
+
+    def _overloaded(self, outcome: engine.Outcome, rerun: Rerun) -> int | None:
+        """A server whose queue never clears, is still growing, and dwarfs the work itself."""
+        if outcome.burst:
+            return int(outcome.server[outcome.load.argmax()])
+        phase = self.world.timeline.phase[rerun.order]
+        phase = phase / max(phase.max(), 1e-9)
+        for server in np.unique(outcome.server[outcome.load > 20]).tolist():
+            own = outcome.server == server
+            earlier, last = own & (phase > 0.55) & (phase < 0.7), own & (phase > 0.85)
+            if earlier.any() and last.any():
+                work = rerun.requests.size[last] * rerun.servers.work[server, rerun.requests.kind[last]]
+                if (
+                    np.quantile(outcome.load[own & (phase > 0.7)], 0.02) > 10
+                    and outcome.load[last].mean() > 1.2 * outcome.load[earlier].mean()
+                    and np.median(outcome.latency[last]) > 8 * np.median(work)
+                ):
+                    return int(server)
+        return None
+
+    def _summarise(self, candidate: Candidate, runs: Sequence[Figures], comparisons: int) -> Estimate:
+        names, spec = self.log.servers, candidate.spec
+        for server in np.flatnonzero(np.mean([run.shares for run in runs], axis=0) > 0.001):
+            if server not in self.world.answered and not len(self.world.known[server].outages):
+                return unknowable(spec, NAME, f"the log has too few answers from {names[server]}. Send it some traffic.")
+        swamped = [run.overloaded for run in runs if run.overloaded is not None]
+        if len(swamped) > 0.7 * len(runs):
+            name = names[int(np.bincount(swamped).argmax())]
+            return Estimate(spec, NAME, "overloaded", f"{name} cannot keep up, so its queue would grow without bound.")
+
+        stable = [seed for seed, run in enumerate(runs) if run.overloaded is None]
+        means = np.log([runs[seed].mean + 1e-9 for seed in stable])
+        result = Estimate(spec, NAME, "supported", "The log covers the loads that this policy causes.")
+        result.mean, result.low, result.high = mean, _, _ = self._interval(means, 1)
+        _, result.simultaneous_low, result.simultaneous_high = self._interval(means, comparisons)
+        result.difference = mean - self.logged_mean * self.typical
+        result.difference_low = result.simultaneous_low - self.logged_mean * self.typical
+        result.difference_high = result.simultaneous_high - self.logged_mean * self.typical
+        tails = np.log(np.array([runs[seed].quantiles for seed in stable]) + 1e-9)
+        for level, values in zip(self.levels, tails.T, strict=True):
+            result.set_quantile(level, *self._interval(values, 1))
+        result.error_rate = float(np.mean([runs[seed].error_rate for seed in stable]))
+        if doubt := self._doubt(result, runs, len(swamped)):
+            result.verdict, result.reason = "extrapolated", doubt
+        if len(swamped) > 0.025 * len(runs):
+            result.high = result.simultaneous_high = result.difference_high = result.p99_high = np.inf
+        return result
+
+    def _interval(self, logs: Floats, comparisons: int) -> tuple[float, float, float]:
+        """Latencies have a long upper tail, so each side has a spread of its own."""
+        centre = trim_mean(logs, 0.15)
+        sides = [np.sqrt(2 * np.mean(side(logs - centre, 0) ** 2)) for side in (np.minimum, np.maximum)]
+        spreads = np.hypot((np.array(sides) + logs.std()) / 2, LEAST_ERROR)
+        below, above = ndtri(1 - 0.025 / comparisons) * (1 + 3 / len(logs)) * spreads + self.unexplained
+        return float(np.exp(centre)), float(np.exp(centre - below)), float(np.exp(centre + above))
+
+    def _doubt(self, result: Estimate, runs: Sequence[Figures], swamped: int) -> str | None:
+        uncovered = np.mean([run.uncovered for run in runs], axis=0)
+        server = int(uncovered.argmax())
+        if uncovered.sum() > MOST_UNCOVERED or swamped > 0.05 * len(runs):
+            collapse = f" It collapses in {swamped / len(runs):.0%} of reruns." if swamped else ""
+            return (
+                f"{uncovered.sum():.0%} of requests would meet more load than the log shows: "
+                f"{self.log.servers[server]} never passed {self.world.load[self.world.timeline.attempts.server == server].max(initial=0) + 1} open connections.{collapse} {EXPLORE}"
+            )
+        if self.unexplained > MOST_MISFIT:
+            return f"Replaying the logged choices misses the log's own mean by {abs(np.expm1(self.misfit)):.0%}, so the models lack something."
+        if len(self.log.decisions) < LEAST_DECISIONS:
+            return f"The log is too short to learn the servers from. Give at least {LEAST_DECISIONS} decisions."
+        assert result.low is not None and result.high is not None
+        if result.high > WIDEST**2 * result.low:
+            return "Plausible reruns differ too much to say. A longer log, with $msec, would narrow them."
+        return None

@@ -1,0 +1,54 @@
+"""What the replay learned of an upstream, in words that its operator can check."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from harvest.replay.fitting import draw_fits
+from harvest.replay.world import World
+
+DRAWS = 200
+
+
+def describe_world(world: World, names: Sequence[str]) -> dict[str, Any]:
+    random = np.random.default_rng(0)
+    draws = [draw_fits(list(world.beliefs.values()), random) for _ in range(DRAWS)]
+    servers = []
+    for server, fits in zip(world.beliefs, zip(*draws, strict=True), strict=True):
+        peak = int(world.load[world.answered[server]].max()) + 1
+        words = [fit.model.describe(peak) for fit in fits]
+        model, votes = Counter(words).most_common(1)[0]
+        fit = fits[words.index(model)]
+        servers.append(
+            {
+                "server": names[server],
+                "model": model,
+                "confidence": votes / DRAWS,
+                "mean_work": float(fit.work.mean()),
+                "peak_open": peak,
+                "speed_changes": len(fit.incidents.since) - 1,
+                "pauses": len(fit.incidents.pauses),
+                "outages": len(fit.incidents.outages),
+            }
+        )
+    knee, delay = world.bottleneck.tolist()
+    bottleneck = {"past_active": knee, "seconds_each": delay} if delay else None
+    return {"servers": servers, "bottleneck": bottleneck, "requests": len(world.timeline.arrival)}
+
+
+def world_notes(account: dict[str, Any]) -> list[str]:
+    notes = [f"Replaying the logged choices gives the log's own mean to within {abs(account['misfit']):.1%}."]
+    if bottleneck := account["bottleneck"]:
+        notes.append(
+            f"The servers share a bottleneck: each active request past {bottleneck['past_active']:.0f}, "
+            f"on any of them, adds {1000 * bottleneck['seconds_each']:.1f} ms."
+        )
+    if (workers := account["workers"]) != [1]:
+        count = workers[0] if len(workers) == 1 else f"{workers[0]} to {workers[-1]}"
+        notes.append(
+            f"Policies were replayed with {count} workers that each count alone, as they do "
+            "without a `zone`. `--workers 1` shows what a `zone` would bring."
+        )
+    return notes

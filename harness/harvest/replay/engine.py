@@ -1,0 +1,255 @@
+"""The replay: Nginx's bookkeeping around a policy, in front of modelled servers."""
+
+import heapq
+from typing import NamedTuple
+
+import numpy as np
+
+from harvest.arrays import Floats
+from harvest.compiled import compiled
+from harvest.policies.balancing import COLUMNS, CONNECTIONS, RANDOM_WEIGHTS, Program, choose, observe
+from harvest.replay.models import CORES, DELAY, GAIN, KNEE, POWER, SHARE, WORKERS, excess, slowdown
+
+# How an attempt ends.
+ANSWERED, FAILED, REFUSED, TIMED_OUT, ABANDONED = range(5)
+# A change of speed to this stops the server: it refuses connections.
+STOPPED = -1.0
+# Columns of Proxy.servers.
+ROLE, MAX_FAILS, FAIL_TIMEOUT, MAX_CONNS = range(4)
+PRIMARY, BACKUP, DOWN = range(3)
+
+
+class Requests(NamedTuple):
+    """In order of arrival. A request's work on a server is size × work[server, kind].
+
+    `route` fixes its first server, unless -1. Its client waits for `patience` seconds.
+    """
+
+    arrival: Floats
+    size: Floats
+    kind: np.ndarray
+    route: np.ndarray
+    idempotent: np.ndarray
+    patience: Floats
+
+
+class Servers(NamedTuple):
+    """`changes` has a (time, server, speed) a row, in order. With n requests active on all
+    servers, work grows by bottleneck[1] × (n − bottleneck[0]) seconds."""
+
+    models: Floats
+    work: Floats
+    changes: Floats
+    bottleneck: Floats
+    most_open: int
+
+
+class Failures(NamedTuple):
+    """By server: the `chance` at each load, sample `durations`, the chance that Nginx holds a
+    failure against the server, and the chance of a retry by idempotence (no, yes)."""
+
+    chance: Floats
+    durations: Floats
+    counted: Floats
+    retried: Floats
+
+
+class Proxy(NamedTuple):
+    """`workers` each keep their own counts."""
+
+    servers: Floats
+    workers: int = 1
+    timeout: float = np.inf
+    tries: int = 0
+    retries_timeouts: bool = True
+
+
+class Outcome(NamedTuple):
+    """By request. `server` and its `load` are the first attempt's. `burst` means that a server
+    passed `most_open`, and the replay was cut short."""
+
+    latency: Floats
+    failed: np.ndarray
+    server: np.ndarray
+    load: np.ndarray
+    burst: bool
+
+
+@compiled
+def _insert(finish: Floats, holder: np.ndarray, server: int, count: int, due: float, request: int) -> None:
+    """Into a server's heap of `count` active requests."""
+    while count > 0 and finish[server, (count - 1) // 2] > due:
+        parent = (count - 1) // 2
+        finish[server, count], holder[server, count] = finish[server, parent], holder[server, parent]
+        count = parent
+    finish[server, count], holder[server, count] = due, request
+
+
+@compiled
+def _drop_first(finish: Floats, holder: np.ndarray, server: int, left: int) -> None:
+    due, request, place = finish[server, left], holder[server, left], 0
+    while 2 * place + 1 < left:
+        child = 2 * place + 1
+        if child + 1 < left and finish[server, child + 1] < finish[server, child]:
+            child += 1
+        if finish[server, child] >= due:
+            break
+        finish[server, place], holder[server, place] = finish[server, child], holder[server, child]
+        place = child
+    finish[server, place], holder[server, place] = due, request
+
+
+@compiled
+def replay(
+    requests: Requests, servers: Servers, failures: Failures, proxy: Proxy, program: Program, seed: int
+) -> Outcome:
+    # One function, because numba pays dearly to pass this many arrays between several.
+    np.random.seed(seed)
+    arrival, models, changes, rules = requests.arrival, servers.models, servers.changes, proxy.servers
+    count, width, room = len(arrival), len(models), servers.most_open
+    latency, failed = np.zeros(count), np.zeros(count, np.bool_)
+    first_server, first_load = np.full(count, -1), np.zeros(count, np.int64)
+
+    # A server's clock, `served`, is the work that each of its active requests has received.
+    served, pace, updated = np.zeros(width), np.ones(width), np.zeros(width)
+    speed, due = np.ones(width), np.full(width, np.inf)
+    active, entered, begun = np.zeros((3, width), np.int64)
+    finish, holder = np.empty((width, room)), np.empty((width, room), np.int64)
+    queue, queue_work = np.empty((width, room), np.int64), np.empty((width, room))
+    all_active = 0
+
+    # What Nginx's workers know.
+    memories, turns = np.zeros((proxy.workers, width, COLUMNS)), np.zeros(proxy.workers, np.int64)
+    fails, checked, accessed = np.zeros((3, proxy.workers, width))
+    sent_to, sent_at, worker_of = np.full(count, -1), np.zeros(count), np.zeros(count, np.int64)
+    last_try, tries = np.full(count, -1), [(0, 0)]
+    available, draws = np.zeros(width, np.bool_), np.zeros(width + 1)
+    timers = [(np.inf, 0, 0, 0)]
+
+    came = changed = 0
+    while True:
+        server = 0
+        for other in range(1, width):
+            server = other if due[other] < due[server] else server
+        next_arrival = arrival[came] if came < count else np.inf
+        next_change = changes[changed, 0] if changed < len(changes) else np.inf
+        now = min(next_arrival, next_change, due[server], timers[0][0])
+        if now == np.inf:
+            return Outcome(latency, failed, first_server, first_load, False)
+
+        request, ending, sending, freed, loaded = -1, -1, False, -1, -1
+        if now == due[server]:
+            request, freed = holder[server, 0], server
+            active[server] -= 1
+            all_active -= 1
+            _drop_first(finish, holder, server, active[server])
+            ending = ANSWERED if sent_to[request] == server else -1
+        elif now == next_change:
+            freed = int(changes[changed, 1])
+            speed[freed] = changes[changed, 2]
+            changed += 1
+        elif now == next_arrival:
+            request, sending = came, True
+            came += 1
+            worker_of[request] = np.random.randint(proxy.workers) if proxy.workers > 1 else 0
+            if requests.patience[request] < np.inf:
+                heapq.heappush(timers, (now + requests.patience[request], request, -1, ABANDONED))
+        else:
+            _, request, server, ending = heapq.heappop(timers)
+            if sent_to[request] < 0 or (server >= 0 and server != sent_to[request]):
+                continue
+            server = sent_to[request]
+
+        worker = worker_of[max(request, 0)]
+        memory = memories[worker]
+        if ending >= 0:
+            sent_to[request] = -1
+            memory[server, CONNECTIONS] -= 1
+            latency[request], failed[request] = now - arrival[request], ending != ANSWERED
+            luck = np.random.random() if ending == FAILED else 0.0
+            if ending == ANSWERED and program.reads_times:
+                observe(memory, server, now - sent_at[request], now)
+            if ending in (REFUSED, TIMED_OUT) or (ending == FAILED and luck < failures.counted[server]):
+                fails[worker, server] += 1
+                checked[worker, server] = accessed[worker, server] = np.floor(now)
+            elif accessed[worker, server] < checked[worker, server]:
+                fails[worker, server] = 0
+            safe = requests.idempotent[request]
+            sending = (
+                ending == REFUSED
+                or (ending == TIMED_OUT and safe and proxy.retries_timeouts)
+                or (ending == FAILED and luck < failures.retried[server, int(safe)])
+            )
+            if sending:
+                tries.append((server, last_try[request]))
+                last_try[request] = len(tries) - 1
+
+        if sending:
+            is_first = last_try[request] < 0
+            server = requests.route[request] if is_first else -1
+            for role in range(PRIMARY, DOWN):
+                if server >= 0:
+                    break
+                for other in range(width):
+                    ejected = (
+                        0 < rules[other, MAX_FAILS] <= fails[worker, other]
+                        and np.floor(now) - checked[worker, other] <= rules[other, FAIL_TIMEOUT]
+                        and width > 1
+                    )
+                    full = 0 < rules[other, MAX_CONNS] <= memory[other, CONNECTIONS]
+                    available[other] = rules[other, ROLE] == role and not ejected and not full
+                earlier, made = last_try[request], 0
+                while earlier >= 0:
+                    tried, earlier = tries[earlier]
+                    available[tried] = False
+                    made += 1
+                if 0 < proxy.tries <= made:
+                    break
+                for place in range(width + 1 if program.rule == RANDOM_WEIGHTS else 1):
+                    draws[place] = np.random.random()
+                server = choose(program, memory, available, now, turns[worker], draws)
+                turns[worker] += 1
+            failed[request] = server < 0
+
+        if sending and server >= 0:
+            load = active[server] + entered[server] - begun[server]
+            if load >= room:
+                return Outcome(latency, failed, first_server, first_load, True)
+            if is_first:
+                first_server[request], first_load[request] = server, load
+            sent_to[request], sent_at[request] = server, now
+            memory[server, CONNECTIONS] += 1
+            if np.floor(now) - checked[worker, server] > rules[server, FAIL_TIMEOUT]:
+                checked[worker, server] = np.floor(now)
+            if proxy.timeout < np.inf:
+                heapq.heappush(timers, (now + proxy.timeout, request, server, TIMED_OUT))
+            chance = failures.chance[server, min(load, failures.chance.shape[1] - 1)]
+            if speed[server] == STOPPED:
+                heapq.heappush(timers, (now, request, server, REFUSED))
+            elif chance > 0 and np.random.random() < chance:
+                taken = failures.durations[server, np.random.randint(failures.durations.shape[1])]
+                heapq.heappush(timers, (now + taken, request, server, FAILED))
+            else:
+                crowd = excess(models[server, KNEE], models[server, POWER], load)
+                work = requests.size[request] * servers.work[server, requests.kind[request]]
+                work = work * (1 + models[server, GAIN] * crowd) + models[server, DELAY] * crowd
+                slot, loaded = entered[server] % room, server
+                queue[server, slot], queue_work[server, slot] = request, work
+                entered[server] += 1
+
+        for server in (freed, loaded):
+            if server < 0:
+                continue
+            served[server] += pace[server] * (now - updated[server])
+            served[server], updated[server] = served[server] if active[server] else 0.0, now
+            while begun[server] < entered[server] and active[server] < models[server, WORKERS]:
+                slot = begun[server] % room
+                wait = servers.bottleneck[1] * max(0.0, all_active - servers.bottleneck[0])
+                done = served[server] + max(queue_work[server, slot], 0.0) + wait
+                _insert(finish, holder, server, active[server], done, queue[server, slot])
+                begun[server] += 1
+                active[server] += 1
+                all_active += 1
+            pace[server] = abs(speed[server]) / slowdown(models[server, CORES], models[server, SHARE], active[server])
+            moving = active[server] > 0 and pace[server] > 0
+            due[server] = now + max(finish[server, 0] - served[server], 0.0) / pace[server] if moving else np.inf

@@ -1,0 +1,76 @@
+"""How servers fail, what Nginx does about it, and how long clients wait."""
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from harvest.arrays import Floats
+from harvest.replay.engine import Failures
+from harvest.replay.timeline import Timeline
+
+DURATION_SAMPLES = 64
+SIGNIFICANT = 4
+GATEWAY_ERRORS = (502, 504)
+
+
+def find_failures(
+    timeline: Timeline, load: np.ndarray, ordinary: np.ndarray, servers: int, retries: bool
+) -> Failures:
+    """From the `ordinary` attempts, those outside outages, and the `load` that each met."""
+    attempts = timeline.attempts
+    found = Failures(
+        chance=np.zeros((servers, int(load.max()) + 1)),
+        durations=np.zeros((servers, DURATION_SAMPLES)),
+        counted=np.zeros(servers),
+        retried=np.zeros((servers, 2)),
+    )
+    safe = timeline.idempotent[attempts.request]
+    is_first = np.diff(attempts.request, prepend=-1) > 0
+    for server in range(servers):
+        own = ordinary & (attempts.server == server)
+        failures = own & attempts.failed
+        if not failures.any():
+            continue
+        found.chance[server] = _chance_by_load(load[own], attempts.failed[own], found.chance.shape[1])
+        found.durations[server] = np.quantile(attempts.duration[failures], np.linspace(0, 1, 2 * DURATION_SAMPLES + 1)[1::2])
+        # A reset and a real 502 look alike. Whether Nginx tried again tells them apart.
+        gateway = np.isin(attempts.status[failures], GATEWAY_ERRORS).mean()
+        for idempotent in (False, True):
+            alike = failures & is_first & (safe == idempotent)
+            found.retried[server, int(idempotent)] = attempts.retried[alike].mean() if alike.any() else gateway * idempotent * retries
+        found.counted[server] = found.retried[server, 1] if retries else gateway
+    return found
+
+
+def _chance_by_load(load: np.ndarray, failed: np.ndarray, loads: int) -> Floats:
+    """One chance, unless failures clearly come with load, as when a server sheds it."""
+    correlation = np.corrcoef(load, failed)[0, 1] if load.std() and failed.std() else 0
+    if correlation * np.sqrt(len(load)) < SIGNIFICANT:
+        return np.full(loads, failed.mean())
+    seen, index, counts = np.unique(load, return_inverse=True, return_counts=True)
+    rising = isotonic_regression(np.bincount(index, failed) / counts, weights=counts).x
+    return np.asarray(np.interp(np.arange(loads), seen, rising))
+
+
+def draw_patience(timeline: Timeline, random: np.random.Generator) -> Floats:
+    """A client that was answered had at least that much patience (Kaplan and Meier)."""
+    order = timeline.latency.argsort()
+    left = timeline.gave_up[order]
+    waiting = len(order) - np.flatnonzero(left)
+    # The last few to wait are too few to speak for everyone.
+    gone = 1 - np.cumprod(1 - 1 / np.maximum(waiting, 20))
+    times = np.append(timeline.latency[order][left], np.inf)
+    return times[gone.searchsorted(random.random(len(order)))]
+
+
+def uncensored(timeline: Timeline, random: np.random.Generator) -> Floats:
+    """Attempts' durations. A server works on after its client left, as long as some longer one did."""
+    attempts = timeline.attempts
+    duration = attempts.duration.copy()
+    for server in np.unique(attempts.server[attempts.censored]):
+        own = attempts.server == server
+        whole, cut = np.sort(duration[own & ~attempts.censored & ~attempts.failed]), own & attempts.censored
+        if len(whole):
+            shorter = whole.searchsorted(duration[cut])
+            drawn = shorter + (random.random(len(shorter)) * (len(whole) - shorter)).astype(int)
+            duration[cut] = np.maximum(duration[cut], whole[np.minimum(drawn, len(whole) - 1)])
+    return duration

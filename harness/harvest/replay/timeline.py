@@ -1,0 +1,142 @@
+"""An upstream's log as the arrays that a replay needs, with what its clock leaves open."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from harvest.arrays import Floats
+from harvest.logs.nginx import CLIENT_GAVE_UP, CLOCK_SLACK_MS
+from harvest.logs.upstreams import UpstreamLog
+
+LEAST_REQUESTS_IN_CLASS = 60
+MOST_REQUESTS = 60_000
+MOST_STRETCHES = 24
+# A stretch must be long beside a slow request, or its empty start would matter.
+LATENCIES_PER_STRETCH = 100
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """`offset` is from the request's arrival. `censored` ones lasted longer than the log saw."""
+
+    request: np.ndarray
+    server: np.ndarray
+    offset: Floats
+    duration: Floats
+    failed: np.ndarray
+    retried: np.ndarray
+    censored: np.ndarray
+    status: np.ndarray
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Requests in order of arrival, in seconds. A `server` of -1 means that none was live.
+
+    `phase` is the time since the request's replica or stretch began. `outside` is the time
+    that it spent on its client. `decision` is its row in the log's decisions, or -1.
+    """
+
+    arrival: Floats
+    phase: Floats
+    latency: Floats
+    outside: Floats
+    kind: np.ndarray
+    server: np.ndarray
+    idempotent: np.ndarray
+    failed: np.ndarray
+    gave_up: np.ndarray
+    decision: np.ndarray
+    attempts: Attempts
+    whole_seconds: bool
+
+    def plausible_arrivals(self, random: np.random.Generator) -> Floats:
+        """Whole seconds give the order in which requests ended, and leave the gaps to chance."""
+        if not self.whole_seconds:
+            return self.arrival
+        end = self.arrival + self.latency
+        drawn = np.empty(len(end))
+        drawn[end.argsort()] = np.sort(np.floor(end) + random.random(len(end)))
+        return drawn - self.latency
+
+
+def spread_over_seconds(end: Floats, others: Floats | None = None) -> Floats:
+    """Forget all but each time's second and its place among `others`, which are in order."""
+    order = end.argsort()
+    ordered = end[order]
+    merged = ordered if others is None else np.sort(np.concatenate([ordered, others]), kind="stable")
+    second = np.floor(ordered)
+    first, past = merged.searchsorted(second), merged.searchsorted(second + 1)
+    place = np.arange(len(end)) + (0 if others is None else others.searchsorted(ordered))
+    spread = np.empty(len(end))
+    spread[order] = second + (place - first + 0.5) / (past - first)
+    return spread
+
+
+def read_timeline(log: UpstreamLog) -> Timeline:
+    random = np.random.default_rng(0)
+    requests = _requests(log)
+    count = len(requests)
+    # The log rounds to a millisecond, which is all of a fast server's latency.
+    dither = random.uniform(-0.0005, 0.0005, count)
+    latency = requests["latency"].to_numpy()
+    arrival = requests["clock"].to_numpy() / 1000
+    if log.log.whole_seconds:
+        arrival = spread_over_seconds(arrival + latency + 0.0005) - latency
+    requests = requests.with_columns(clock=arrival, dither=dither).sort("clock").with_row_index("row")
+
+    tries = log.attempts.join(
+        requests.select("request", "row", "arrival", "dither", final="status"), on="request"
+    ).sort("row", "start", "end")
+    has_next = (pl.col("row").shift(-1) == pl.col("row")).fill_null(False)
+    retried = has_next & ~pl.col("redirected").shift(-1).fill_null(False)
+    status = pl.col("status").fill_null(pl.when(has_next).then(502).otherwise("final"))
+    tries = tries.with_columns(retried=retried, status=status, duration=pl.col("end") - pl.col("start"))
+    attempts = Attempts(
+        request=tries["row"].to_numpy().astype(np.int64),
+        server=tries["server"].to_numpy(),
+        offset=(tries["start"] - tries["arrival"]).to_numpy() / 1000,
+        duration=np.abs(tries["duration"].to_numpy() / 1000 + tries["dither"].to_numpy()),
+        failed=((tries["status"] >= 500) | tries["retried"]).to_numpy(),
+        retried=tries["retried"].to_numpy(),
+        censored=(tries["status"] == CLIENT_GAVE_UP).to_numpy(),
+        status=tries["status"].to_numpy(),
+    )
+    latency = requests["latency"].to_numpy()
+    outside = latency - np.bincount(attempts.request, attempts.duration, count)
+    common = pl.when(pl.len().over("class") >= LEAST_REQUESTS_IN_CLASS).then("class").fill_null("")
+    return Timeline(
+        arrival=requests["clock"].to_numpy(),
+        phase=requests["phase"].to_numpy() / 1000,
+        latency=latency,
+        outside=np.where(outside > CLOCK_SLACK_MS / 1000, outside, 0),
+        kind=requests.select(common.rank("dense") - 1).to_series().to_numpy().astype(np.int64),
+        server=requests["server"].to_numpy(),
+        idempotent=~requests["class"].str.contains("^(POST|PATCH|LOCK) ").to_numpy(),
+        failed=requests["failed"].to_numpy(),
+        gave_up=(requests["status"] == CLIENT_GAVE_UP).to_numpy(),
+        decision=requests["decision"].to_numpy(),
+        attempts=attempts,
+        whole_seconds=log.log.whole_seconds,
+    )
+
+
+def _requests(log: UpstreamLog) -> pl.DataFrame:
+    """Requests that found no live server are arrivals too."""
+    served = log.decisions.with_columns(decision=pl.int_range(pl.len()))
+    refused = log.refused.with_columns(server=-1, decision=-1)
+    requests = pl.concat([served, refused], how="diagonal_relaxed")
+    requests = requests.with_columns(clock=log.clock(requests, "arrival")).sort("clock")
+    first = pl.col("arrival").min()
+    if len(requests) <= MOST_REQUESTS:
+        return requests.with_columns(phase=pl.col("arrival") - first)
+
+    # A long log is replayed in stretches from all over it.
+    rate = requests.select(pl.len() / pl.col("replica").n_unique() / (pl.col("arrival").max() - first + 1)).item()
+    shortest = int(LATENCIES_PER_STRETCH * requests.select(pl.col("latency").quantile(0.9)).item() * 1000 * rate)
+    stretches = int(np.clip(MOST_REQUESTS // max(shortest, 1), 1, MOST_STRETCHES))
+    length, step = min(max(shortest, MOST_REQUESTS // stretches), 10 * MOST_REQUESTS), len(requests) // stretches
+    place = pl.int_range(pl.len()) - max(step - length, 0) // 2
+    requests = requests.with_columns(stretch=place // step).filter((place >= 0) & (place % step < length))
+    return requests.with_columns(phase=pl.col("arrival") - first.over("stretch", "replica"))

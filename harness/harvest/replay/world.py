@@ -1,0 +1,220 @@
+"""All that a log says of an upstream, from which plausible reruns are drawn."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from os import cpu_count
+from typing import TypeVar
+
+import numpy as np
+
+from harvest.arrays import Floats
+from harvest.replay import engine
+from harvest.replay.failures import draw_patience, find_failures, uncensored
+from harvest.replay.fitting import Beliefs, draw_fits, fit_server
+from harvest.replay.incidents import Incidents, find_outages, find_pauses, within
+from harvest.replay.models import ServerModel, loads_seen
+from harvest.replay.sizes import BANDS, find_sizes
+from harvest.replay.timeline import Timeline, spread_over_seconds
+from harvest.replay.trials import Court, Fit
+from harvest.replay.stages import ServerLog, Stage
+from harvest.policies.specs import BALANCERS
+from harvest.policies.balancing import Program, program_for
+from harvest.policies.file import BalancingPolicy
+
+A, B = TypeVar("A"), TypeVar("B")
+
+LEAST_ANSWERS = 10
+NEIGHBOURS = 3
+# Each model of a server is tried on about this many simulated requests.
+SIMULATED_REQUESTS = 24_000
+
+
+def in_parallel(function: Callable[[A], B], items: Iterable[A]) -> list[B]:
+    with ThreadPoolExecutor(min(cpu_count() or 1, 8)) as pool:
+        return list(pool.map(function, items))
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """One plausible rerun. `order` gives each of its requests' place in the timeline."""
+
+    requests: engine.Requests
+    servers: engine.Servers
+    order: np.ndarray
+    seed: int
+
+
+@dataclass(frozen=True)
+class Routing:
+    """A policy that follows load as the logging policy did."""
+
+    name: str
+    weights: Sequence[float]
+    workers: int
+
+
+class World:
+    """`injected` are faults that were caused on purpose: they inform the models, and reruns
+    leave them out."""
+
+    def __init__(
+        self, timeline: Timeline, servers: int, retries: bool, injected: Sequence[Incidents] | None = None
+    ) -> None:
+        self.timeline, self.width, self.injected = timeline, servers, injected
+        attempts, random = timeline.attempts, np.random.default_rng(0)
+        self.start = timeline.arrival[attempts.request] + attempts.offset
+        self.end = self.start + uncensored(timeline, random)
+        self.kind = timeline.kind[attempts.request]
+        self.bottleneck, self.wait = np.zeros(2), np.zeros(len(self.start))
+
+        self.load, ordinary = np.zeros(len(self.start), np.int64), np.ones(len(self.start), bool)
+        self.answered: dict[int, np.ndarray] = {}
+        self.known = [Incidents()] * servers
+        for server in np.unique(attempts.server).tolist():
+            own = np.flatnonzero(attempts.server == server)
+            own = own[self.start[own].argsort(kind="stable")]
+            self.load[own] = loads_seen(self.start[own], self.end[own])[0]
+            answered = own[~attempts.failed[own]]
+            if len(answered) >= LEAST_ANSWERS:
+                self.answered[server] = answered
+            self.known[server] = self._known_incidents(server, own)
+            outages = self.known[server].outages
+            ordinary[own] = ~within(self.start[own], outages) & ~within(self.end[own], outages)
+        self.failures = find_failures(timeline, self.load, ordinary, servers, retries)
+        # Until they are fitted, servers answer in their logged times whatever the load.
+        self.beliefs = {
+            server: Beliefs([Fit(ServerModel(), (self.end - self.start)[own], Incidents(outages=self.known[server].outages))], np.ones(1))
+            for server, own in self.answered.items()
+        }
+
+    def _known_incidents(self, server: int, own: np.ndarray) -> Incidents:
+        if self.injected is not None:
+            return self.injected[server]
+        answered, failed = self.answered.get(server), self.timeline.attempts.failed[own]
+        found = Incidents(outages=find_outages(self.start[own], self.end[own], failed))
+        return found if answered is None else replace(found, pauses=find_pauses(self.start[answered], self.end[answered]))
+
+    def fit(self, routing: Routing | None) -> None:
+        def beliefs(server: int) -> Beliefs:
+            own = self.answered[server]
+            log = ServerLog(self.start[own], self.end[own], self.kind[own])
+            count = int(np.clip(SIMULATED_REQUESTS // len(own), 2, 12))
+            stages = [self._stage(server, routing, seed) for seed in range(count)]
+            return fit_server(Court(log, self.wait[own], self.known[server], stages))
+
+        self.beliefs = dict(zip(self.answered, in_parallel(beliefs, self.answered), strict=True))
+
+    def _stage(self, server: int, routing: Routing | None, seed: int) -> Stage:
+        timeline, random = self.timeline, np.random.default_rng([2, server, seed])
+        others = [other for other in self.answered if other != server and routing]
+        cast = [server, *random.permutation(np.array(others, int))[:NEIGHBOURS].tolist()]
+        attempts = np.concatenate([self.answered[member] for member in cast])
+        arrival = timeline.plausible_arrivals(random)
+        start = arrival[timeline.attempts.request[attempts]] + timeline.attempts.offset[attempts]
+        attempts = attempts[start.argsort(kind="stable")]
+        # A class that this server never saw is played by its commonest.
+        counts = np.bincount(self.kind[self.answered[server]], minlength=self.kind.max() + 1)
+        kind = np.where(counts[self.kind[attempts]] > 0, self.kind[attempts], counts.argmax())
+        sources = [_draw_alike(kind, self.kind[self.answered[member]], random) for member in cast]
+        latencies = [(self.end - self.start)[self.answered[m]][source] for m, source in zip(cast, sources, strict=True)]
+        elsewhere = np.delete(arrival + timeline.latency, timeline.attempts.request[attempts])
+        routing = routing or Routing("random", [1] * self.width, 1)
+        policy = BALANCERS[routing.name]({str(member): routing.weights[member] for member in cast})
+        return Stage(
+            start=np.sort(start),
+            kind=kind,
+            source=sources[0],
+            wait=self.wait[attempts],
+            neighbours=np.array(latencies)[1:],
+            program=program_for(policy, list(map(str, cast))),
+            workers=routing.workers,
+            others=np.sort(elsewhere) if timeline.whole_seconds else None,
+        )
+
+    def rerun(self, seed: int, traffic: float = 1, as_logged: bool = False, redeal: bool | None = None) -> Rerun:
+        """A log cannot say whether a request would be as heavy again, so every other rerun deals
+        the sizes out afresh. `as_logged` keeps the injected faults in."""
+        random, timeline = np.random.default_rng([1, seed]), self.timeline
+        fits = dict(zip(self.beliefs, draw_fits(list(self.beliefs.values()), random), strict=True))
+        models = [ServerModel()] * self.width
+        works = []
+        for server, fit in fits.items():
+            models[server], work = _perturbed(fit, random)
+            works.append(work)
+
+        answered = np.concatenate(list(self.answered.values()))
+        kinds, count = int(timeline.kind.max()) + 1, len(timeline.arrival)
+        sizes = find_sizes(np.concatenate(works), timeline.attempts.server[answered], self.kind[answered], self.width, kinds)
+        source = _draw_alike(timeline.kind, self.kind[answered], random)
+        if not (seed % 2 if redeal is None else redeal):
+            source[timeline.attempts.request[answered]] = np.arange(len(answered))
+
+        arrival = timeline.plausible_arrivals(random)
+        order = arrival.argsort(kind="stable")
+        requests = engine.Requests(
+            arrival=arrival[order] / traffic,
+            size=sizes.size[source][order],
+            kind=(timeline.kind * (len(BANDS) + 1) + sizes.band[source])[order],
+            route=np.full(count, -1),
+            idempotent=timeline.idempotent[order],
+            patience=draw_patience(timeline, random),
+        )
+        changes = np.concatenate([self._changes(server, fits.get(server), traffic, as_logged) for server in range(self.width)])
+        servers = engine.Servers(
+            models=np.array(models),
+            work=sizes.work_table(random),
+            changes=changes[changes[:, 0].argsort(kind="stable")],
+            bottleneck=self.bottleneck,
+            most_open=int(2000 + 10 * max(traffic, 1) * self.width * self.load.max()),
+        )
+        return Rerun(requests, servers, order, seed)
+
+    def run(self, rerun: Rerun, program: Program, proxy: engine.Proxy, logged_choices: bool = False) -> engine.Outcome:
+        """With `logged_choices`, the program picks only the retries."""
+        requests = rerun.requests
+        if logged_choices:
+            requests = requests._replace(route=self.timeline.server[rerun.order])
+        return engine.replay(requests, rerun.servers, self.failures, proxy, program, rerun.seed)
+
+    def clocked(self, rerun: Rerun, outcome: engine.Outcome) -> tuple[Floats, Floats]:
+        """When requests came and went, as the log's clock would have had it."""
+        end = rerun.requests.arrival + outcome.latency
+        if self.timeline.whole_seconds:
+            end = spread_over_seconds(end)
+        return end - outcome.latency, end
+
+    def _changes(self, server: int, fit: Fit | None, traffic: float, as_logged: bool) -> Floats:
+        incidents = fit.incidents if fit else self.known[server]
+        if self.injected is not None and not as_logged:
+            usual = incidents.speeds / self.injected[server].speed_at(incidents.since)
+            incidents = Incidents(incidents.since, usual)
+        # More traffic is the same log played faster, but a pause lasts as long as ever.
+        pauses = incidents.pauses - incidents.pauses[:, :1] * (1 - 1 / traffic)
+        return Incidents(incidents.since / traffic, incidents.speeds, pauses, incidents.outages / traffic).changes(server)
+
+
+def _perturbed(fit: Fit, random: np.random.Generator) -> tuple[ServerModel, Floats]:
+    """Move the fitted parameter by its error, and the work so that the log's mean still holds."""
+    if not fit.free:
+        return fit.model, fit.work
+    value = getattr(fit.model, fit.free)
+    moved = value * np.exp(fit.doubt * random.normal())
+    if fit.free == "delay":
+        ratio = max(1 + (value - moved) * fit.leverage / fit.work.mean(), 0.1)
+    else:
+        ratio = (1 + value * fit.leverage) / (1 + moved * fit.leverage)
+    return fit.model.having(fit.free, moved), fit.work * ratio
+
+
+def _draw_alike(wanted: np.ndarray, kind: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """For each wanted class, an attempt of that class, or of any if it has none.
+
+    Attempts are dealt like cards, so that their total stays what it was.
+    """
+    counts = np.bincount(kind, minlength=int(wanted.max()) + 1)
+    first, pack = np.cumsum(counts) - counts, np.where(counts > 0, counts, len(kind))
+    turn = np.empty(len(wanted), np.int64)
+    turn[(wanted + random.random(len(wanted))).argsort()] = np.arange(len(wanted))
+    shuffled = (kind + random.random(len(kind))).argsort()
+    return shuffled[(first * (counts > 0))[wanted] + turn % pack[wanted]]
