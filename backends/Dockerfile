@@ -1,6 +1,6 @@
 FROM debian:bookworm-slim
 RUN apt-get update \
- && apt-get install -y --no-install-recommends python3 \
+ && apt-get install -y --no-install-recommends python3 python3-gunicorn \
  && rm -rf /var/lib/apt/lists/*
 COPY backends /opt/harvest/backends
 COPY harness/harvest/testbed/supervisor.py /opt/harvest/

@@ -1,42 +1,64 @@
-"""server.py SPEC: many HTTP servers in one process, which wait on timers instead of working.
+"""server.py SPEC: many timer-driven HTTP servers in one process.
 
-SPEC is a JSON list of servers. Their ports go to ports.json once they listen, and how late
-their timers fired goes to lateness.json on SIGTERM.
+SPEC is a JSON list of servers. Their ports go to ports.json once they listen. On SIGTERM,
+timing.json gets how late their timers fired, and the time that faults were counted from.
 """
 
 import asyncio
 import json
+import random
 import signal
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nok\n"
+from models import Machine, lateness
 
-lateness: list[float] = []
+# Past this, a server answers 503. That bounds an overloaded run, and marks it.
+MOST_OPEN = 100
+OK, FAILED, FULL = (
+    b"HTTP/1.1 %s\r\nContent-Length: 0\r\n\r\n" % status
+    for status in (b"200 OK", b"502 Bad Gateway", b"503 Service Unavailable")
+)
 
 
-class LinearServer:
-    """Answers after base + slope × the requests that were open when this one arrived."""
+class Server:
+    def __init__(self, spec: dict[str, Any], databases: dict[str, Machine], seed: int) -> None:
+        self.spec, self.stopped, self.random = spec, False, random.Random(seed)
+        self.machine = Machine(
+            *(spec[key] for key in ("workers", "cores", "slope", "knee", "curve"))
+        )
+        if database := spec["database"]:
+            shared = Machine(workers=database["connections"])
+            self.machine.database = databases.setdefault(spec["group"], shared)
+            self.machine.query = database["query"]
 
-    def __init__(self, base: float, slope: float) -> None:
-        self.base = base
-        self.slope = slope
-        self.open = 0
+    def answer(self, target: str, write: Callable[[bytes], None]) -> None:
+        """`target` is /GROUP/CLASS?size=FACTOR."""
+        path, _, size = target.partition("?size=")
+        work = self.spec["work"] * float(size or 1)
+        work *= self.spec["affinity"].get(path.rpartition("/")[2], 1)
+        if self.machine.open >= MOST_OPEN:
+            write(FULL)
+        elif self.random.random() < self.spec["fails"]:
+            write(FAILED)
+        else:
+            self.machine.serve(work, partial(write, OK))
 
-    def serve(self, respond: Callable[[], None]) -> None:
-        loop = asyncio.get_running_loop()
-        due = loop.time() + self.base + self.slope * self.open
-        self.open += 1
-
-        def finish() -> None:
-            lateness.append(loop.time() - due)
-            self.open -= 1
-            respond()
-
-        loop.call_at(due, finish)
+    def schedule_faults(self) -> None:
+        later = asyncio.get_running_loop().call_later
+        for fault in self.spec["faults"]:
+            if fault["kind"] == "stop":
+                later(fault["start"], setattr, self, "stopped", True)
+                later(fault["end"], setattr, self, "stopped", False)
+            else:
+                speed = 0 if fault["kind"] == "pause" else 1 / fault["factor"]
+                later(fault["start"], self.machine.set_speed, speed)
+                later(fault["end"], self.machine.set_speed, 1)
 
 
 class Connection(asyncio.Protocol):
@@ -44,18 +66,21 @@ class Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, server: LinearServer) -> None:
-        self.server = server
-        self.unread = b""
+    def __init__(self, server: Server, loaded: asyncio.Event) -> None:
+        self.server, self.loaded, self.unread = server, loaded, b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)
         self.transport = transport
+        self.loaded.set()
 
     def data_received(self, data: bytes) -> None:
         *requests, self.unread = (self.unread + data).split(b"\r\n\r\n")
-        for _ in requests:
-            self.server.serve(partial(self.transport.write, RESPONSE))
+        for request in requests:
+            if self.server.stopped:
+                self.transport.abort()
+            else:
+                self.server.answer(request.split(b" ", 2)[1].decode(), self.transport.write)
 
 
 def publish(name: str, value: object) -> None:
@@ -64,18 +89,23 @@ def publish(name: str, value: object) -> None:
     draft.rename(name)
 
 
-async def main(spec: Path) -> None:
-    loop = asyncio.get_running_loop()
-    stopped = asyncio.Event()
-    loop.add_signal_handler(signal.SIGTERM, stopped.set)
+async def main(specs: list[dict[str, Any]]) -> None:
+    loop, loaded, ended = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+    databases: dict[str, Machine] = {}
+    servers = [Server(spec, databases, seed) for seed, spec in enumerate(specs)]
     listeners = [
-        await loop.create_server(partial(Connection, LinearServer(**server)), "127.0.0.1", 0)
-        for server in json.loads(spec.read_text())
+        await loop.create_server(partial(Connection, server, loaded), "127.0.0.1", 0)
+        for server in servers
     ]
     publish("ports.json", [listener.sockets[0].getsockname()[1] for listener in listeners])
-    await stopped.wait()
-    publish("lateness.json", {"mean": fmean(lateness or [0]), "max": max(lateness, default=0)})
+    await loaded.wait()
+    loop.add_signal_handler(signal.SIGTERM, ended.set)
+    origin = time.time()
+    for server in servers:
+        server.schedule_faults()
+    await ended.wait()
+    publish("timing.json", {"origin": origin, "mean_lateness": fmean(lateness or [0])})
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Path(sys.argv[1])))
+    asyncio.run(main(json.loads(Path(sys.argv[1]).read_text())))

@@ -9,6 +9,11 @@ RUN python3 -m venv /opt/uv \
  && /opt/uv/bin/pip install --no-cache-dir uv \
  && /opt/uv/bin/uv sync --frozen --no-dev --no-install-project
 COPY . .
-RUN /opt/uv/bin/uv sync --frozen --no-dev
+# Compile the replay now, into a cache that whoever owns results/ can use.
+ENV XDG_CACHE_HOME=/opt/cache
+RUN /opt/uv/bin/uv sync --frozen --no-dev \
+ && harvest nginx evaluate examples/access.log.gz --conf examples/nginx.conf \
+        --estimator replay --estimator ips >/dev/null \
+ && chmod -R a+rwX /opt/cache
 WORKDIR /
 ENTRYPOINT ["sh", "/opt/harvest/harness/entrypoint.sh"]

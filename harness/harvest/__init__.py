@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from harvest.estimators.planning import plan
     from harvest.logs.decisions import Columns
     from harvest.policies.file import load_policy
+    from harvest.report.evaluation_page import write_report
     from harvest.suites.runs import report_run, run
 
 __all__ = [
     "Columns", "HarvestError", "InputError", "RunError",
     "decide", "evaluate", "load_policy", "nginx", "plan", "report_run", "run", "train",
+    "write_report",
 ]  # fmt: skip
 
 # Imported on first use, so that `harvest --help` does not wait for numpy.
@@ -28,6 +30,7 @@ _HOMES = {
     "report_run": "suites.runs",
     "run": "suites.runs",
     "train": "decisions",
+    "write_report": "report.evaluation_page",
 }
 
 

@@ -12,7 +12,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # numba notices a change to a function's own file, and not to the files whose code it calls.
 _CALLED_FROM_OTHER_FILES = ("policies/balancing.py", "replay/models.py")
-_FOLDER = CACHE / f"numba-{digest(Path(__file__).parent / name for name in _CALLED_FROM_OTHER_FILES)}"
+_FOLDER = (
+    CACHE / f"numba-{digest(Path(__file__).parent / name for name in _CALLED_FROM_OTHER_FILES)}"
+)
 
 
 def compiled(function: F) -> F:

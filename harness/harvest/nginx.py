@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from harvest.errors import InputError
 from harvest.estimators.inspection import Inspection, inspect_log
 from harvest.estimators.results import Evaluation
 from harvest.logs.faults import read_faults
 from harvest.logs.nginx import Logs, read_access_log
+from harvest.logs.nginx_config import read_config
 from harvest.logs.tables import Source
 from harvest.logs.upstreams import one_upstream
 from harvest.progress import task
@@ -18,6 +21,39 @@ def inspect(
     """Describe each upstream group and server, and say what the logs can and cannot answer."""
     with task("Reading"):
         return inspect_log(read_access_log(logs, conf, log_format))
+
+
+def explore(
+    conf: str | Path,
+    out: str | Path,
+    *,
+    upstream: str | None = None,
+    spread: float = 10,
+    lua: bool = False,
+    every: int = 100,
+    seed: int | None = None,
+) -> dict[str, Any]:
+    """Write an include that gives an upstream random weights, up to `spread` times apart.
+
+    For stock Nginx it holds one draw: call again and reload for the next. With `lua`, the
+    balancer redraws `every` so many requests by itself.
+    """
+    from harvest.deploy import exploration
+
+    groups = read_config(conf).upstreams
+    name = upstream or (next(iter(groups)) if len(groups) == 1 else "")
+    if name not in groups:
+        raise InputError(f"Give --upstream one of those in {conf}: {', '.join(groups) or 'none'}.")
+    if not 1 <= spread <= 1000 or every < 1:
+        raise InputError("--spread is from 1 to 1000, and --every is at least 1.")
+    out = Path(out)
+    if out.exists() and not out.read_text(errors="replace").startswith(exploration.MARK):
+        raise InputError(f"{out} exists, and Harvest did not write it. Give another --out.")
+    if lua:
+        folder = exploration.write_lua_weights(groups[name], out, spread, every)
+        return {"upstream": name, "include": str(out), "lua": str(folder)}
+    shares = exploration.write_stock_weights(groups[name], out, spread, seed)
+    return {"upstream": name, "include": str(out), "shares": shares}
 
 
 def evaluate(

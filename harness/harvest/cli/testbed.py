@@ -11,7 +11,6 @@ from harvest.progress import task
 from harvest.report.findings import Table
 from harvest.report.terminal import print_findings, print_tables
 from harvest.suites.registry import DEFAULT, SUITES
-from harvest.testbed.programs import build_module, unpack_debian_packages
 
 if TYPE_CHECKING:
     from harvest.suites.runs import Run
@@ -36,6 +35,9 @@ def run(
     seed: Annotated[
         int, typer.Option(min=0, max=2**31, help="Seeds the load and the policies.")
     ] = 0,
+    scenario: Annotated[
+        list[str] | None, typer.Option(help="For accuracy: a shipped name or a TOML file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run experiments on real Nginx and Redis."""
@@ -45,7 +47,14 @@ def run(
         print_tables([Table("Suites", ["Name", "Measures"], list(SUITES.items()), wordy=(0, 1))])
     else:
         _show(
-            harvest.run(suites or DEFAULT, quick=quick, runtime=runtime, out=out, seed=seed),
+            harvest.run(
+                suites or DEFAULT,
+                quick=quick,
+                runtime=runtime,
+                out=out,
+                seed=seed,
+                scenarios=scenario or (),
+            ),
             as_json,
         )
 
@@ -59,6 +68,8 @@ def report(run_dir: Path, as_json: Json = False) -> None:
 @app.command()
 def setup(as_json: Json = False) -> None:
     """Fetch Debian's Nginx and Redis for native runs. Needs no root, and starts nothing."""
+    from harvest.testbed.programs import build_module, unpack_debian_packages
+
     with task("Fetching Nginx and Redis"):
         places = {"servers": str(unpack_debian_packages()), "module": str(build_module())}
     if as_json:

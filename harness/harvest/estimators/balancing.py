@@ -62,7 +62,9 @@ class Study:
         estimators = list(dict.fromkeys(estimators)) or [replayed.NAME]
         if (self.traffic != 1 or self.without) and estimators != [replayed.NAME]:
             raise InputError("Only the replay estimator answers --traffic and --without.")
-        candidates = [self._candidate(spec, self.without) for spec in dict.fromkeys(specs or BALANCERS)]
+        candidates = [
+            self._candidate(spec, self.without) for spec in dict.fromkeys(specs or BALANCERS)
+        ]
         self.comparisons = len(candidates)
         facts: dict[str, Any] = {
             "upstream": self.log.upstream.name,
@@ -70,6 +72,7 @@ class Study:
             "decisions": len(self.log.decisions),
             "logged_mean": float(self.log.decisions["latency"].to_numpy().mean()),
             "traffic": self.traffic,
+            "without": list(self.without),
         }
         notes, reruns = log_notes(self.log.log), {}
         if {replayed.NAME, "sequence_dr"} & set(estimators):
@@ -85,19 +88,25 @@ class Study:
             notes.append(self.off_policy.propensities.explanation)
 
         estimates = [
-            reruns[candidate.spec] if name == replayed.NAME else self._reweigh(candidate, name, reruns)
+            reruns[candidate.spec]
+            if name == replayed.NAME
+            else self._reweigh(candidate, name, reruns)
             for candidate in candidates
             for name in estimators
         ]
         errors = self.log.decisions["failed"].to_numpy().mean()
-        return Evaluation(estimates, recommend(list(reruns.values()) or estimates, errors), facts, notes)
+        return Evaluation(
+            estimates, recommend(list(reruns.values()) or estimates, errors), facts, notes
+        )
 
     def _candidate(self, spec: str, without: Sequence[str] = ()) -> Candidate:
         weights = {s.address: s.weight * (not s.down) for s in self.log.upstream.servers}
         policy, drained = balancing_spec(spec, weights)
         if drained | set(without) == set(weights):
             raise InputError(f"With --without, the policy {spec!r} has no server left.")
-        return Candidate(spec, program_for(policy, self.log.servers), proxy_for(self.log, {*drained, *without}))
+        return Candidate(
+            spec, program_for(policy, self.log.servers), proxy_for(self.log, {*drained, *without})
+        )
 
     @cached_property
     def world(self) -> World:
@@ -109,11 +118,15 @@ class Study:
         log, world = self.log, self.world
         workers, routing = find_routing(log, world)
         logging = self._candidate(routing.name if routing else "random")
-        logging = replace(logging, proxy=logging.proxy._replace(workers=routing.workers if routing else 1))
+        logging = replace(
+            logging, proxy=logging.proxy._replace(workers=routing.workers if routing else 1)
+        )
         world.fit(routing)
         find_bottleneck(world, routing, logging.program, logging.proxy)
         workers = [self.workers] if self.workers else workers
-        return Replayer(log, world, logging, workers, routing is not None, self.warmup, self.quantiles)
+        return Replayer(
+            log, world, logging, workers, routing is not None, self.warmup, self.quantiles
+        )
 
     def _replay(self, candidates: Sequence[Candidate]) -> list[Estimate]:
         if not self.world.beliefs:
@@ -137,12 +150,20 @@ class Study:
     def _reweigh(self, candidate: Candidate, name: str, reruns: dict[str, Estimate]) -> Estimate:
         log, off_policy, counted = self.log, self.off_policy, self.log.after(self.warmup)
         answered = log.attempts.filter(pl.col("status").fill_null(0) < 500).sort("replica", "end")
-        responses = [log.clock(answered, "end") / 1000, answered["server"], (answered["end"] - answered["start"]) / 1000]
+        responses = [
+            log.clock(answered, "end") / 1000,
+            answered["server"],
+            (answered["end"] - answered["start"]) / 1000,
+        ]
         history = log.clock(log.decisions, "sent") / 1000, np.column_stack(responses)
         available = candidate.proxy.servers[:, engine.ROLE] == engine.PRIMARY
-        target = along_log(candidate.program, log.connections, available=available, history=history)[counted]
+        target = along_log(
+            candidate.program, log.connections, available=available, history=history
+        )[counted]
 
-        result = off_policy.estimate(candidate.spec, target, "snips" if name in sequences.NAMES else name)
+        result = off_policy.estimate(
+            candidate.spec, target, "snips" if name in sequences.NAMES else name
+        )
         decisions, chosen = off_policy.decisions, off_policy.propensities.chosen
         if result.mean is None or chosen is None:
             return replace(result, estimator=name)
@@ -155,7 +176,10 @@ class Study:
         elif result.verdict == "supported":
             result.verdict, result.reason = "extrapolated", IGNORES_QUEUES
         # Only the policy that wrote the log is sure to leave the queues as they were.
-        if candidate.spec == log.upstream.method == "random" and len(decisions) >= replayed.LEAST_DECISIONS:
+        if (
+            candidate.spec == log.upstream.method == "random"
+            and len(decisions) >= replayed.LEAST_DECISIONS
+        ):
             result.verdict, result.reason = "supported", "This is the policy that wrote the log."
         return result
 
@@ -164,6 +188,10 @@ class Study:
         residual, timeline = np.full(len(counted), np.nan), self.world.timeline
         if self.world.beliefs:
             served = timeline.decision >= 0
-            residual[timeline.decision[served]] = (timeline.latency - self.replayer.expected_latency)[served]
+            residual[timeline.decision[served]] = (
+                timeline.latency - self.replayer.expected_latency
+            )[served]
         known = ~np.isnan(residual[counted])
-        return Trial(trial.action[known], trial.propensity[known], trial.target[known]), residual[counted][known]
+        return Trial(trial.action[known], trial.propensity[known], trial.target[known]), residual[
+            counted
+        ][known]

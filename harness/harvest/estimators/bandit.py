@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from harvest.errors import InputError
 from harvest.arrays import Floats
+from harvest.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -117,9 +117,7 @@ def _limits(group: UpstreamLog) -> list[str]:
     unseen = [address for index, address in enumerate(group.servers) if index not in tried]
     limits = []
     if group.upstream.name == UNKNOWN_GROUP:
-        limits.append(
-            "These servers are taken for one group. Give --conf, or log $proxy_host, if they are not."
-        )
+        limits.append("These servers are taken for one group. If they are not, give --conf.")
     if unseen:
         limits.append(f"What {', '.join(unseen)} would do cannot be known: the log never tried it.")
     if len(tried) == 1:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from harvest.logs.decisions import MAX_CATEGORIES, Decisions
 from harvest.arrays import Floats
+from harvest.logs.decisions import MAX_CATEGORIES, Decisions
 
 FOLDS = 3
 # Neighbours are alike, so they go to a fold together.

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.estimators.bandit import ESTIMATORS, Trial
 from harvest.estimators.intervals import half_width
@@ -14,7 +15,6 @@ from harvest.estimators.propensities import MATERIAL, SIGNIFICANT, Propensities
 from harvest.estimators.quantiles import Distribution
 from harvest.estimators.results import Estimate, unknowable
 from harvest.logs.decisions import Decisions
-from harvest.arrays import Floats
 
 LEAST_EFFECTIVE_DECISIONS = 100
 # A policy may put this share of its choices where fitted probabilities say the log never went.

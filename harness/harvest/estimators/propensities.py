@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.estimators.models import predict_actions
 from harvest.logs.decisions import Decisions
-from harvest.arrays import Floats
 
 # A check fails at this many standard errors, if the gap is also this large.
 SIGNIFICANT = 4.5

@@ -67,7 +67,9 @@ class Replayer:
         self.log, self.world, self.levels = log, world, [0.99, *levels]
         timeline = world.timeline
         self.counted = timeline.phase >= warmup
-        self.reruns = int(np.clip(REPLAYED_REQUESTS // len(timeline.arrival), FEWEST_RERUNS, MOST_RERUNS))
+        self.reruns = int(
+            np.clip(REPLAYED_REQUESTS // len(timeline.arrival), FEWEST_RERUNS, MOST_RERUNS)
+        )
         self.workers = list(workers)
         self.covered = np.zeros(world.width)
         for server, own in world.answered.items():
@@ -78,7 +80,11 @@ class Replayer:
             self.covered[server] = reach * loads[-ATTEMPTS_TO_COVER]
 
         # The check that matters most: with the logged choices, is the replay the log again?
-        as_logged = np.array(in_parallel(lambda seed: self._as_logged(logging, follows_load, seed), range(self.reruns)))
+        as_logged = np.array(
+            in_parallel(
+                lambda seed: self._as_logged(logging, follows_load, seed), range(self.reruns)
+            )
+        )
         self.expected_latency = as_logged.mean(axis=0)
         self.baselines = np.log(as_logged[:, self.counted].mean(axis=1) + 1e-9)
         self.logged_mean = float(timeline.latency[self.counted].mean())
@@ -91,7 +97,9 @@ class Replayer:
 
     def _as_logged(self, candidate: Candidate, follows_load: bool, seed: int) -> Floats:
         rerun = self.world.rerun(seed, as_logged=True, redeal=True)
-        outcome = self.world.run(rerun, candidate.program, candidate.proxy, logged_choices=not follows_load)
+        outcome = self.world.run(
+            rerun, candidate.program, candidate.proxy, logged_choices=not follows_load
+        )
         latency = np.empty(len(rerun.order))
         latency[rerun.order] = outcome.latency
         return latency + self.world.timeline.outside
@@ -102,7 +110,10 @@ class Replayer:
             return [self._figures(candidate, rerun) for candidate in candidates]
 
         by_policy = zip(*in_parallel(run_all, range(self.reruns)), strict=True)
-        return [self._summarise(c, runs, len(candidates)) for c, runs in zip(candidates, by_policy, strict=True)]
+        return [
+            self._summarise(c, runs, len(candidates))
+            for c, runs in zip(candidates, by_policy, strict=True)
+        ]
 
     def _figures(self, candidate: Candidate, rerun: Rerun) -> Figures:
         proxy = candidate.proxy._replace(workers=self.workers[rerun.seed // 2 % len(self.workers)])
@@ -131,7 +142,10 @@ class Replayer:
             own = outcome.server == server
             earlier, last = own & (phase > 0.55) & (phase < 0.7), own & (phase > 0.85)
             if earlier.any() and last.any():
-                work = rerun.requests.size[last] * rerun.servers.work[server, rerun.requests.kind[last]]
+                work = (
+                    rerun.requests.size[last]
+                    * rerun.servers.work[server, rerun.requests.kind[last]]
+                )
                 if (
                     np.quantile(outcome.load[own & (phase > 0.7)], 0.02) > 10
                     and outcome.load[last].mean() > 1.2 * outcome.load[earlier].mean()
@@ -140,19 +154,32 @@ class Replayer:
                     return int(server)
         return None
 
-    def _summarise(self, candidate: Candidate, runs: Sequence[Figures], comparisons: int) -> Estimate:
+    def _summarise(
+        self, candidate: Candidate, runs: Sequence[Figures], comparisons: int
+    ) -> Estimate:
         names, spec = self.log.servers, candidate.spec
         for server in np.flatnonzero(np.mean([run.shares for run in runs], axis=0) > 0.001):
             if server not in self.world.answered and not len(self.world.known[server].outages):
-                return unknowable(spec, NAME, f"the log has too few answers from {names[server]}. Send it some traffic.")
+                return unknowable(
+                    spec,
+                    NAME,
+                    f"the log has too few answers from {names[server]}. Send it some traffic.",
+                )
         swamped = [run.overloaded for run in runs if run.overloaded is not None]
         if len(swamped) > 0.7 * len(runs):
             name = names[int(np.bincount(swamped).argmax())]
-            return Estimate(spec, NAME, "overloaded", f"{name} cannot keep up, so its queue would grow without bound.")
+            return Estimate(
+                spec,
+                NAME,
+                "overloaded",
+                f"{name} cannot keep up, so its queue would grow without bound.",
+            )
 
         stable = [seed for seed, run in enumerate(runs) if run.overloaded is None]
         means = np.log([runs[seed].mean + 1e-9 for seed in stable])
-        result = Estimate(spec, NAME, "supported", "The log covers the loads that this policy causes.")
+        result = Estimate(
+            spec, NAME, "supported", "The log covers the loads that this policy causes."
+        )
         result.mean, result.low, result.high = mean, _, _ = self._interval(means, 1)
         _, result.simultaneous_low, result.simultaneous_high = self._interval(means, comparisons)
         result.difference = mean - self.logged_mean * self.typical
@@ -165,15 +192,21 @@ class Replayer:
         if doubt := self._doubt(result, runs, len(swamped)):
             result.verdict, result.reason = "extrapolated", doubt
         if len(swamped) > 0.025 * len(runs):
-            result.high = result.simultaneous_high = result.difference_high = result.p99_high = np.inf
+            result.high = result.simultaneous_high = result.difference_high = result.p99_high = (
+                np.inf
+            )
         return result
 
     def _interval(self, logs: Floats, comparisons: int) -> tuple[float, float, float]:
         """Latencies have a long upper tail, so each side has a spread of its own."""
         centre = trim_mean(logs, 0.15)
-        sides = [np.sqrt(2 * np.mean(side(logs - centre, 0) ** 2)) for side in (np.minimum, np.maximum)]
+        sides = [
+            np.sqrt(2 * np.mean(side(logs - centre, 0) ** 2)) for side in (np.minimum, np.maximum)
+        ]
         spreads = np.hypot((np.array(sides) + logs.std()) / 2, LEAST_ERROR)
-        below, above = ndtri(1 - 0.025 / comparisons) * (1 + 3 / len(logs)) * spreads + self.unexplained
+        below, above = (
+            ndtri(1 - 0.025 / comparisons) * (1 + 3 / len(logs)) * spreads + self.unexplained
+        )
         return float(np.exp(centre)), float(np.exp(centre - below)), float(np.exp(centre + above))
 
     def _doubt(self, result: Estimate, runs: Sequence[Figures], swamped: int) -> str | None:
@@ -181,15 +214,18 @@ class Replayer:
         server = int(uncovered.argmax())
         if uncovered.sum() > MOST_UNCOVERED or swamped > 0.05 * len(runs):
             collapse = f" It collapses in {swamped / len(runs):.0%} of reruns." if swamped else ""
+            peak = self.world.load[self.world.timeline.attempts.server == server].max(initial=0)
             return (
                 f"{uncovered.sum():.0%} of requests would meet more load than the log shows: "
-                f"{self.log.servers[server]} never passed {self.world.load[self.world.timeline.attempts.server == server].max(initial=0) + 1} open connections.{collapse} {EXPLORE}"
+                f"{self.log.servers[server]} never passed {peak + 1} open connections."
+                f"{collapse} {EXPLORE}"
             )
         if self.unexplained > MOST_MISFIT:
-            return f"Replaying the logged choices misses the log's own mean by {abs(np.expm1(self.misfit)):.0%}, so the models lack something."
+            miss = abs(np.expm1(-self.misfit))
+            return f"The models lack something: they miss the log's own mean by {miss:.0%}."
         if len(self.log.decisions) < LEAST_DECISIONS:
-            return f"The log is too short to learn the servers from. Give at least {LEAST_DECISIONS} decisions."
+            return f"Learning the servers takes a log of at least {LEAST_DECISIONS} decisions."
         assert result.low is not None and result.high is not None
         if result.high > WIDEST**2 * result.low:
-            return "Plausible reruns differ too much to say. A longer log, with $msec, would narrow them."
+            return "Plausible reruns differ too much. A longer log, with $msec, would narrow them."
         return None

@@ -68,4 +68,13 @@ def _corrected(
     mean, half = base + shift, half_width(weights * (values - shift))
     reason = f"The log can follow this policy for {horizon} decision(s), and queues remember more."
     size = float(weights.sum() ** 2 / (weights @ weights))
-    return Estimate(policy, name, "extrapolated", reason, mean, mean - half, mean + half, effective_sample_size=size)
+    return Estimate(
+        policy,
+        name,
+        "extrapolated",
+        reason,
+        mean,
+        mean - half,
+        mean + half,
+        effective_sample_size=size,
+    )

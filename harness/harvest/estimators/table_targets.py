@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.logs.decisions import Decisions
 from harvest.logs.tables import Table
-from harvest.arrays import Floats
 from harvest.policies.file import FittedTo, TablePolicy
 from harvest.policies.specs import parse_weights, policy_file
 from harvest.policies.table import scores
@@ -37,8 +37,10 @@ def read_target(spec: TargetSpec, table: Table, decisions: Decisions) -> Target:
             offered = dict(zip(decisions.actions, decisions.offered.T, strict=True))
             for column, action in enumerate(spec.actions):
                 score[:, column] = np.where(offered.get(action, False), score[:, column], np.inf)
-        lowest = score.T == score.min(axis=1)
-        target = _aligned(dict(zip(spec.actions, lowest / lowest.sum(axis=0), strict=True)), decisions)
+        lowest = score.min(axis=1) == score.T
+        target = _aligned(
+            dict(zip(spec.actions, lowest / lowest.sum(axis=0), strict=True)), decisions
+        )
         return Target(target.chances, target.unlogged, spec.fitted_to)
     if len(spec) != len(decisions):
         raise InputError(f"A policy has {len(spec):,} rows, and the log has {len(decisions):,}.")

@@ -6,12 +6,12 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.learners import vowpal
 from harvest.logs.module import Evictions
 from harvest.logs.upstreams import UpstreamLog
 from harvest.policies import balancing, eviction
-from harvest.arrays import Floats
 from harvest.policies.file import (
     BalancingPolicy,
     EvictionFeature,
@@ -49,7 +49,9 @@ def train_balancer(log: UpstreamLog, propensity: Floats) -> Trained[BalancingPol
         terms.append(ServerTerm(weight=base, server=server))
         terms.append(ServerTerm(weight=slope, features=("connections",), server=server))
     policy = BalancingPolicy(servers=tuple(servers), score=tuple(terms), rule=Lowest())
-    scores = balancing.along_log(balancing.program_for(policy, servers), connections, balancing.SCORE)
+    scores = balancing.along_log(
+        balancing.program_for(policy, servers), connections, balancing.SCORE
+    )
     return Trained(policy, model.export_error(scores))
 
 

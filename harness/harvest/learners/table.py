@@ -5,10 +5,10 @@ import hashlib
 import numpy as np
 import polars as pl
 
+from harvest.arrays import Floats
 from harvest.estimators.models import common_values
 from harvest.learners import vowpal
 from harvest.logs.decisions import Decisions
-from harvest.arrays import Floats
 from harvest.policies.file import ActionTerm, FittedTo, TablePolicy
 
 # A rarer value could name a person, and is too rare to learn from.

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
+from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.logs.sources import opened
 from harvest.logs.tables import Source, Table, first_lines, parse_table, read_table
 from harvest.logs.vowpal_format import OFFERED, looks_like_vowpal, parse_vowpal
-from harvest.arrays import Floats
 
 MAX_ACTIONS = 1000
 MAX_CATEGORIES = 100
@@ -50,7 +50,9 @@ class Decisions:
             self,
             action=self.action[part],
             cost=self.cost[part],
-            context=self.context[np.arange(len(self))[part]] if self.context.width else self.context,
+            context=self.context[np.arange(len(self))[part]]
+            if self.context.width
+            else self.context,
             propensity=None if self.propensity is None else self.propensity[part],
             offered=None if self.offered is None else self.offered[part],
         )

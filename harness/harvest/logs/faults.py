@@ -31,4 +31,6 @@ def read_faults(source: Source, servers: Sequence[str]) -> pd.DataFrame:
         given = table.numbers(str(table.find("factor", "factor")))
         table.require("factor", (given > 0).fill_null(False) | ~slow, "is not a factor above 0")
         factor = np.where(slow, given, 1)
-    return pd.DataFrame(dict(zip(COLUMNS, [server.to_list(), kind.to_list(), start, end, factor], strict=True)))
+    return pd.DataFrame(
+        dict(zip(COLUMNS, [server.to_list(), kind.to_list(), start, end, factor], strict=True))
+    )

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from harvest.errors import InputError
 from harvest.arrays import Floats
+from harvest.errors import InputError
 from harvest.policies.eviction import COUNTERS
 
 HEADER = "# harvest module log, format 1"

@@ -84,7 +84,9 @@ def read_access_log(
     skipped.update(dict(requests["reason"].drop_nulls().value_counts().iter_rows()))
 
     refused = pl.col("address").is_null()
-    balanced = requests.filter(pl.col("reason").fill_null("no_live_upstreams") == "no_live_upstreams")
+    balanced = requests.filter(
+        pl.col("reason").fill_null("no_live_upstreams") == "no_live_upstreams"
+    )
     balanced = balanced.select(
         "request", "arrival", "latency", "status", "address", "propensity", "seen",
         *map(feature_column, features),

@@ -40,6 +40,7 @@ class Upstream:
     method: str = "unknown"
     hash_key: str = ""
     zone: bool = False
+    directives: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
     # The proxy_ directives in force where requests are passed to this group.
     read_timeout: float | None = None
     next_upstream: tuple[str, ...] = ("error", "timeout")
@@ -118,7 +119,14 @@ def _upstream(name: str, block: list[Directive]) -> Upstream:
         elif word in ("sticky", "fair"):
             method = "unknown"
     zone = any(directive["directive"] == "zone" for directive in block)
-    return Upstream(name, tuple(servers), method, hash_key, zone)
+    return Upstream(
+        name,
+        tuple(servers),
+        method,
+        hash_key,
+        zone,
+        tuple((d["directive"], *d["args"]) for d in block),
+    )
 
 
 def _server(address: str = "", *parameters: str) -> Server:

@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 import polars as pl
 
+from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.logs.sources import Content, opened, scan_lines
-from harvest.arrays import Floats
 
 Source = str | Path | pd.DataFrame
 

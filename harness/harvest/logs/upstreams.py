@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.logs.nginx import REAL_ADDRESS, AccessLog
 from harvest.logs.nginx_config import Server, Upstream
-from harvest.arrays import Floats
 
 UNKNOWN_GROUP = "(not in the config)"
 

@@ -14,7 +14,9 @@ from harvest.errors import InputError
 from harvest.policies.file import MAX_FACTORS, BalancingFeature, BalancingPolicy
 
 # A balancer's memory has a row for each server. The features come first.
-CONNECTIONS, AVERAGE_TIME, PEAK_EWMA, AVERAGE, PEAK, HEARD_AT, CREDIT, FACTOR, SCORE, CHANCE = range(10)
+CONNECTIONS, AVERAGE_TIME, PEAK_EWMA, AVERAGE, PEAK, HEARD_AT, CREDIT, FACTOR, SCORE, CHANCE = (
+    range(10)
+)
 COLUMNS = CHANCE + 1
 LOWEST, ROTATION, WEIGHTED, BEST_OF_TWO, RANDOM_WEIGHTS = range(5)
 RULES = ("lowest", "rotation", "weighted", "best_of_two", "random_weights")
@@ -51,7 +53,9 @@ def program_for(policy: BalancingPolicy, servers: Sequence[str]) -> Program:
     terms = np.full((len(policy.score), 1 + MAX_FACTORS), -1)
     for row, term in zip(terms, policy.score, strict=True):
         row[0] = -1 if term.server is None else servers.index(term.server)
-        row[1 : 1 + len(term.features)] = [get_args(BalancingFeature).index(f) for f in term.features]
+        row[1 : 1 + len(term.features)] = [
+            get_args(BalancingFeature).index(f) for f in term.features
+        ]
     rule = policy.rule.model_dump()
     return Program(
         rule=RULES.index(rule["kind"]),
@@ -69,7 +73,9 @@ def observe(memory: Floats, server: int, latency: float, now: float) -> None:
     """Learn of a response."""
     average, peak = memory[server, AVERAGE], memory[server, PEAK]
     kept = np.exp((memory[server, HEARD_AT] - now) / PEAK_DECAY)
-    memory[server, AVERAGE] = average + NEW_SAMPLE_WEIGHT * (latency - average) if average else latency
+    memory[server, AVERAGE] = (
+        average + NEW_SAMPLE_WEIGHT * (latency - average) if average else latency
+    )
     memory[server, PEAK] = latency if latency > peak * kept else peak * kept + latency * (1 - kept)
     memory[server, HEARD_AT] = now
 
@@ -81,7 +87,9 @@ def score(program: Program, memory: Floats, now: float) -> None:
         if program.reads_times:
             silence = now - memory[server, HEARD_AT]
             average = memory[server, AVERAGE] * 0.5 ** np.floor(silence / SECONDS_TO_HALVE)
-            memory[server, AVERAGE_TIME] = min(np.floor(average / BUCKET + 1) * BUCKET, SLOWEST_AVERAGE)
+            memory[server, AVERAGE_TIME] = min(
+                np.floor(average / BUCKET + 1) * BUCKET, SLOWEST_AVERAGE
+            )
             unheard = memory[server, PEAK] == 0 and memory[server, CONNECTIONS] > 0
             peak = memory[server, PEAK] * np.exp(-silence / PEAK_DECAY)
             memory[server, PEAK_EWMA] = UNHEARD_PENALTY if unheard else peak
@@ -164,7 +172,12 @@ def choose(
 
 @compiled
 def _along_log(
-    program: Program, column: int, connections: Floats, available: np.ndarray, sent: Floats, responses: Floats
+    program: Program,
+    column: int,
+    connections: Floats,
+    available: np.ndarray,
+    sent: Floats,
+    responses: Floats,
 ) -> Floats:
     memory, found, heard = np.zeros((len(available), COLUMNS)), np.empty(connections.shape), 0
     for request in range(len(connections)):
@@ -194,4 +207,6 @@ def along_log(
     everyone = np.ones(connections.shape[1], bool)
     sent, responses = history or (np.zeros(len(connections)), np.zeros((0, 3)))
     context = np.ascontiguousarray(connections, float)
-    return _along_log(program, column, context, everyone if available is None else available, sent, responses)
+    return _along_log(
+        program, column, context, everyone if available is None else available, sent, responses
+    )

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 from harvest.policies.file import (
     MAX_SAMPLES,
+    BalancingFeature,
     BalancingPolicy,
     BestOfTwo,
     EvictionPolicy,
     ItemTerm,
-    Rotation,
-    BalancingFeature,
     LowestOfSample,
     RandomWeights,
+    Rotation,
     ServerTerm,
     Weighted,
 )
@@ -41,7 +41,9 @@ def random_two(weights: Mapping[str, float]) -> BalancingPolicy:
 
 def least_time(weights: Mapping[str, float]) -> BalancingPolicy:
     """Nginx's `least_time last_byte`: average time × (1 + connections) / weight."""
-    score = _per_weight(weights, "average_time") + _per_weight(weights, "average_time", "connections")
+    score = _per_weight(weights, "average_time") + _per_weight(
+        weights, "average_time", "connections"
+    )
     return BalancingPolicy(score=score, rule=Rotation(weights=dict(weights)))
 
 
@@ -57,7 +59,9 @@ def random_weights(every: int, spread: float) -> BalancingPolicy:
     return BalancingPolicy(score=(ServerTerm(weight=1),), rule=rule)
 
 
-def _per_weight(weights: Mapping[str, float], *features: BalancingFeature) -> tuple[ServerTerm, ...]:
+def _per_weight(
+    weights: Mapping[str, float], *features: BalancingFeature
+) -> tuple[ServerTerm, ...]:
     return tuple(
         ServerTerm(weight=1 / weight, features=features, server=name)
         for name, weight in weights.items()

@@ -25,7 +25,7 @@ def find_name(spec: str, name: str, names: Sequence[str]) -> str:
     for known in sorted(names, key=lambda known: known != name):
         if known.casefold() == name.strip().casefold():
             return known
-    raise InputError(f"The policy {spec!r} names {name!r}. The log has: {', '.join(names[:30])}.")
+    raise InputError(f"{spec} names {name!r}, and the servers are: {', '.join(names[:30])}.")
 
 
 def parse_weights(spec: str) -> dict[str, float]:
@@ -52,18 +52,22 @@ def policy_file(spec: str, kind: type[P], choices: str) -> P:
     return policy
 
 
-def balancing_spec(spec: str, weights: Mapping[str, float]) -> tuple[BalancingPolicy, set[str]]:
-    """Return the policy and the servers that it drains. Unnamed servers keep their `weights`."""
+def spec_weights(spec: str, weights: Mapping[str, float]) -> dict[str, float]:
+    """Servers that a named policy does not mention keep their `weights`."""
     name, colon, rest = spec.partition(":")
-    if name == "only" and colon:
-        kept = find_name(spec, rest, list(weights))
-        return catalogue.weighted_random({kept: 1}), set(weights) - {kept}
-    if name not in BALANCERS:
-        choices = f"{', '.join(BALANCERS)}, only:ADDR, random:ADDR=3,ADDR=1"
-        return policy_file(spec, BalancingPolicy, choices), set()
+    if name == "only":
+        return dict.fromkeys(weights, 0.0) | {find_name(spec, rest, list(weights)): 1}
     given = parse_weights(spec) if colon else {}
-    weights = {**weights, **{find_name(spec, n, list(weights)): w for n, w in given.items()}}
-    active = {server: weight for server, weight in weights.items() if weight > 0}
+    return {**weights, **{find_name(spec, n, list(weights)): w for n, w in given.items()}}
+
+
+def balancing_spec(spec: str, weights: Mapping[str, float]) -> tuple[BalancingPolicy, set[str]]:
+    """Return the policy, and the servers that it drains."""
+    name = spec.partition(":")[0]
+    if name not in (*BALANCERS, "only"):
+        choices = f"{', '.join(BALANCERS)}, only:ADDR, random:ADDR=3,ADDR=1"
+        return policy_file(spec, BalancingPolicy, choices), {s for s in weights if not weights[s]}
+    active = {server: weight for server, weight in spec_weights(spec, weights).items() if weight}
     if not active:
         raise InputError(f"The policy {spec!r} drains every server. Leave one a weight above 0.")
-    return BALANCERS[name](active), set(weights) - set(active)
+    return BALANCERS.get(name, catalogue.weighted_random)(active), set(weights) - set(active)

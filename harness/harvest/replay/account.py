@@ -39,11 +39,13 @@ def describe_world(world: World, names: Sequence[str]) -> dict[str, Any]:
 
 
 def world_notes(account: dict[str, Any]) -> list[str]:
-    notes = [f"Replaying the logged choices gives the log's own mean to within {abs(account['misfit']):.1%}."]
+    notes = [
+        f"Replaying the logging policy gives the log's mean to within {abs(account['misfit']):.1%}."
+    ]
     if bottleneck := account["bottleneck"]:
         notes.append(
-            f"The servers share a bottleneck: each active request past {bottleneck['past_active']:.0f}, "
-            f"on any of them, adds {1000 * bottleneck['seconds_each']:.1f} ms."
+            f"The servers share a bottleneck: each request past {bottleneck['past_active']:.0f}, "
+            f"active on any of them, adds {1000 * bottleneck['seconds_each']:.1f} ms."
         )
     if (workers := account["workers"]) != [1]:
         count = workers[0] if len(workers) == 1 else f"{workers[0]} to {workers[-1]}"

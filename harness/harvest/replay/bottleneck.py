@@ -11,7 +11,6 @@ from harvest.estimators.intervals import half_width
 from harvest.policies.balancing import Program
 from harvest.replay import engine
 from harvest.replay.models import invert
-from harvest.replay.timeline import spread_over_seconds
 from harvest.replay.world import Routing, World
 
 # In half-widths of a 95% interval.
@@ -24,7 +23,9 @@ RERUNS = 3
 class _Marks:
     """Each attempt's work under the servers' best models, and the active requests it found."""
 
-    def __init__(self, world: World, start: Floats, end: Floats, server: np.ndarray, kind: np.ndarray) -> None:
+    def __init__(
+        self, world: World, start: Floats, end: Floats, server: np.ndarray, kind: np.ndarray
+    ) -> None:
         work, began = np.zeros(len(start)), start.copy()
         for index, beliefs in world.beliefs.items():
             own = np.flatnonzero(server == index)
@@ -36,17 +37,25 @@ class _Marks:
         self.active = self._active(began, end, began)
         self.own = np.zeros(len(start), np.int64)
         for index in world.beliefs:
-            self.own[server == index] = self._active(began[server == index], end[server == index], began[server == index])
+            self.own[server == index] = self._active(
+                began[server == index], end[server == index], began[server == index]
+            )
         # Comparing within a server, class and own load leaves only the others' load to vary.
-        self.cell = np.unique((server * 64 + np.minimum(kind, 63)) * 64 + np.minimum(self.own, 63), return_inverse=True)[1]
+        self.cell = np.unique(
+            (server * 64 + np.minimum(kind, 63)) * 64 + np.minimum(self.own, 63),
+            return_inverse=True,
+        )[1]
         self.work, self.order = work, start.argsort()
 
     @staticmethod
     def _active(began: Floats, end: Floats, times: Floats) -> np.ndarray:
-        return np.maximum(np.sort(began).searchsorted(times) - np.sort(end).searchsorted(times, "right"), 0)
+        come, gone = np.sort(began).searchsorted(times), np.sort(end).searchsorted(times, "right")
+        return np.asarray(np.maximum(come - gone, 0))
 
     def _centred(self, values: Floats) -> Floats:
-        return np.asarray(values - (np.bincount(self.cell, values) / np.bincount(self.cell))[self.cell])
+        return np.asarray(
+            values - (np.bincount(self.cell, values) / np.bincount(self.cell))[self.cell]
+        )
 
     def slope(self, knee: float) -> tuple[float, float]:
         """Seconds of work for each active request past the knee, and its interval's half-width."""
@@ -56,21 +65,31 @@ class _Marks:
         return slope, half_width((term * (work - slope * term))[self.order]) / size
 
 
-def find_bottleneck(world: World, routing: Routing | None, program: Program, proxy: engine.Proxy) -> None:
+def find_bottleneck(
+    world: World, routing: Routing | None, program: Program, proxy: engine.Proxy
+) -> None:
     """If there is one, set it in the world and fit the servers again without its part."""
     if len(world.beliefs) < 2:
         return
     answered, timeline = np.concatenate(list(world.answered.values())), world.timeline
 
     def logged() -> _Marks:
-        return _Marks(world, world.start[answered], world.end[answered], timeline.attempts.server[answered], world.kind[answered])
+        return _Marks(
+            world,
+            world.start[answered],
+            world.end[answered],
+            timeline.attempts.server[answered],
+            world.kind[answered],
+        )
 
     def replayed(seed: int) -> _Marks:
         rerun = world.rerun(seed, as_logged=True, redeal=True)
         outcome = world.run(rerun, program, proxy, logged_choices=routing is None)
         start, end = world.clocked(rerun, outcome)
         good = ~outcome.failed & np.isin(outcome.server, list(world.beliefs))
-        return _Marks(world, start[good], end[good], outcome.server[good], timeline.kind[rerun.order][good])
+        return _Marks(
+            world, start[good], end[good], outcome.server[good], timeline.kind[rerun.order][good]
+        )
 
     def unexplained(marks: _Marks, replays: list[_Marks], knee: float) -> tuple[float, float]:
         slope, error = marks.slope(knee)

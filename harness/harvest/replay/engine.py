@@ -7,7 +7,14 @@ import numpy as np
 
 from harvest.arrays import Floats
 from harvest.compiled import compiled
-from harvest.policies.balancing import COLUMNS, CONNECTIONS, RANDOM_WEIGHTS, Program, choose, observe
+from harvest.policies.balancing import (
+    COLUMNS,
+    CONNECTIONS,
+    RANDOM_WEIGHTS,
+    Program,
+    choose,
+    observe,
+)
 from harvest.replay.models import CORES, DELAY, GAIN, KNEE, POWER, SHARE, WORKERS, excess, slowdown
 
 # How an attempt ends.
@@ -76,11 +83,16 @@ class Outcome(NamedTuple):
 
 
 @compiled
-def _insert(finish: Floats, holder: np.ndarray, server: int, count: int, due: float, request: int) -> None:
+def _insert(
+    finish: Floats, holder: np.ndarray, server: int, count: int, due: float, request: int
+) -> None:
     """Into a server's heap of `count` active requests."""
     while count > 0 and finish[server, (count - 1) // 2] > due:
         parent = (count - 1) // 2
-        finish[server, count], holder[server, count] = finish[server, parent], holder[server, parent]
+        finish[server, count], holder[server, count] = (
+            finish[server, parent],
+            holder[server, parent],
+        )
         count = parent
     finish[server, count], holder[server, count] = due, request
 
@@ -101,11 +113,21 @@ def _drop_first(finish: Floats, holder: np.ndarray, server: int, left: int) -> N
 
 @compiled
 def replay(
-    requests: Requests, servers: Servers, failures: Failures, proxy: Proxy, program: Program, seed: int
+    requests: Requests,
+    servers: Servers,
+    failures: Failures,
+    proxy: Proxy,
+    program: Program,
+    seed: int,
 ) -> Outcome:
     # One function, because numba pays dearly to pass this many arrays between several.
     np.random.seed(seed)
-    arrival, models, changes, rules = requests.arrival, servers.models, servers.changes, proxy.servers
+    arrival, models, changes, rules = (
+        requests.arrival,
+        servers.models,
+        servers.changes,
+        proxy.servers,
+    )
     count, width, room = len(arrival), len(models), servers.most_open
     latency, failed = np.zeros(count), np.zeros(count, np.bool_)
     first_server, first_load = np.full(count, -1), np.zeros(count, np.int64)
@@ -169,7 +191,9 @@ def replay(
             luck = np.random.random() if ending == FAILED else 0.0
             if ending == ANSWERED and program.reads_times:
                 observe(memory, server, now - sent_at[request], now)
-            if ending in (REFUSED, TIMED_OUT) or (ending == FAILED and luck < failures.counted[server]):
+            if ending in (REFUSED, TIMED_OUT) or (
+                ending == FAILED and luck < failures.counted[server]
+            ):
                 fails[worker, server] += 1
                 checked[worker, server] = accessed[worker, server] = np.floor(now)
             elif accessed[worker, server] < checked[worker, server]:
@@ -250,6 +274,12 @@ def replay(
                 begun[server] += 1
                 active[server] += 1
                 all_active += 1
-            pace[server] = abs(speed[server]) / slowdown(models[server, CORES], models[server, SHARE], active[server])
+            pace[server] = abs(speed[server]) / slowdown(
+                models[server, CORES], models[server, SHARE], active[server]
+            )
             moving = active[server] > 0 and pace[server] > 0
-            due[server] = now + max(finish[server, 0] - served[server], 0.0) / pace[server] if moving else np.inf
+            due[server] = (
+                now + max(finish[server, 0] - served[server], 0.0) / pace[server]
+                if moving
+                else np.inf
+            )

@@ -32,20 +32,27 @@ class Evidence:
             bins = edges.searchsorted(load, "right")
             counts = np.bincount(bins)
             self.edges.append(edges)
-            self.curves.append((np.bincount(bins, load) / counts, np.bincount(bins, value) / counts))
+            self.curves.append(
+                (np.bincount(bins, load) / counts, np.bincount(bins, value) / counts)
+            )
 
         bins, values = self._terms(start, end, kind)
         self.size = int(bins.max()) + 1
         self.counts = np.bincount(bins.ravel())
         self.means = np.bincount(bins.ravel(), values.ravel()) / self.counts
         influence = np.zeros((len(start), self.size))
-        np.put_along_axis(influence, bins.T, ((values - self.means[bins]) / self.counts[bins]).T, axis=1)
+        np.put_along_axis(
+            influence, bins.T, ((values - self.means[bins]) / self.counts[bins]).T, axis=1
+        )
         block = int(8 + 4 * loads_seen(start, end)[0].mean())
         sums = np.add.reduceat(influence, np.arange(0, len(start), block))
         alone, together = influence.T @ influence, sums.T @ sums
         # A rare bin is a few episodes, whose own spread cannot be trusted to be large enough.
         floor = np.where(self.counts < 200, values[0].var() / self.counts, 0)
-        scale = np.sqrt(np.maximum.reduce([alone.diagonal(), together.diagonal(), floor]) / (alone.diagonal() + 1e-12))
+        scale = np.sqrt(
+            np.maximum.reduce([alone.diagonal(), together.diagonal(), floor])
+            / (alone.diagonal() + 1e-12)
+        )
         self.noise = alone * np.outer(scale, scale)
         effects = [curve - curve.min() for _, curve in self.curves]
         self.slack = SLACK + SLACK_OF_EFFECT * np.concatenate([*effects, effects[0]])
@@ -58,7 +65,9 @@ class Evidence:
             bins.append(edges.searchsorted(loads, "right")[load])
             values.append(value - _follow(loads, *curve)[load])
         first, second = (len(edges) + 1 for edges in self.edges)
-        return np.array([bins[0], first + bins[1], first + second + bins[0]]), np.array([*values, np.abs(values[0])])
+        return np.array([bins[0], first + bins[1], first + second + bins[0]]), np.array(
+            [*values, np.abs(values[0])]
+        )
 
     def distance(self, simulated: Sequence[tuple[Floats, Floats, np.ndarray]]) -> float:
         """A chi-squared with about `size` degrees of freedom, if the simulations' model is true."""

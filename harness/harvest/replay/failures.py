@@ -30,13 +30,19 @@ def find_failures(
         failures = own & attempts.failed
         if not failures.any():
             continue
-        found.chance[server] = _chance_by_load(load[own], attempts.failed[own], found.chance.shape[1])
-        found.durations[server] = np.quantile(attempts.duration[failures], np.linspace(0, 1, 2 * DURATION_SAMPLES + 1)[1::2])
+        found.chance[server] = _chance_by_load(
+            load[own], attempts.failed[own], found.chance.shape[1]
+        )
+        found.durations[server] = np.quantile(
+            attempts.duration[failures], np.linspace(0, 1, 2 * DURATION_SAMPLES + 1)[1::2]
+        )
         # A reset and a real 502 look alike. Whether Nginx tried again tells them apart.
         gateway = np.isin(attempts.status[failures], GATEWAY_ERRORS).mean()
         for idempotent in (False, True):
             alike = failures & is_first & (safe == idempotent)
-            found.retried[server, int(idempotent)] = attempts.retried[alike].mean() if alike.any() else gateway * idempotent * retries
+            found.retried[server, int(idempotent)] = (
+                attempts.retried[alike].mean() if alike.any() else gateway * idempotent * retries
+            )
         found.counted[server] = found.retried[server, 1] if retries else gateway
     return found
 
@@ -63,12 +69,15 @@ def draw_patience(timeline: Timeline, random: np.random.Generator) -> Floats:
 
 
 def uncensored(timeline: Timeline, random: np.random.Generator) -> Floats:
-    """Attempts' durations. A server works on after its client left, as long as some longer one did."""
+    """Durations. A server works on after its client leaves, for as long as a longer one took."""
     attempts = timeline.attempts
     duration = attempts.duration.copy()
     for server in np.unique(attempts.server[attempts.censored]):
         own = attempts.server == server
-        whole, cut = np.sort(duration[own & ~attempts.censored & ~attempts.failed]), own & attempts.censored
+        whole, cut = (
+            np.sort(duration[own & ~attempts.censored & ~attempts.failed]),
+            own & attempts.censored,
+        )
         if len(whole):
             shorter = whole.searchsorted(duration[cut])
             drawn = shorter + (random.random(len(shorter)) * (len(whole) - shorter)).astype(int)

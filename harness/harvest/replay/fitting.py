@@ -81,41 +81,74 @@ def fit_server(court: Court) -> Beliefs:
         for others in (sizes[sizes < sizes[0]], sizes[sizes > sizes[0]]):
             if len(others) and _cost(plain[0]) < _cost(ranked()[0]) + 10 * REJECTING_LEAD:
                 size = float((others[np.abs(others - sizes[0]).argmin()] + sizes[0]) // 2)
-                attempt(ServerModel(workers=size) if name == "workers" else ServerModel(cores=size, share=1 / size), None)
+                attempt(
+                    ServerModel(workers=size)
+                    if name == "workers"
+                    else ServerModel(cores=size, share=1 / size),
+                    None,
+                )
     # Real workers also compete for the processor.
-    for fit in [fit for fit in ranked() if fit.model.family == "pool" and 1 < fit.model.workers < UNLIMITED][:2]:
+    for fit in [
+        fit for fit in ranked() if fit.model.family == "pool" and 1 < fit.model.workers < UNLIMITED
+    ][:2]:
         attempt(ServerModel(workers=fit.model.workers, cores=1.0), "share")
 
     fits = ranked()
     temperature = 1.5 * max(1, fits[0].distance / court.evidence.size)
     kept = [fit for fit in fits if _cost(fit) <= _cost(fits[0]) + REJECTING_LEAD * temperature]
-    leaders = [next(fit for fit in fits if fit.model.family == family) for family in {f.model.family for f in fits}]
-    finalists = [fit for fit in fits if any(fit is other for other in [*kept[: 2 * FINALISTS], *leaders])]
+    leaders = [
+        next(fit for fit in fits if fit.model.family == family)
+        for family in {f.model.family for f in fits}
+    ]
+    finalists = [
+        fit for fit in fits if any(fit is other for other in [*kept[: 2 * FINALISTS], *leaders])
+    ]
     finalists = [court.judge(fit, len(court.stages)) for fit in finalists]
 
     costs = np.nan_to_num([_cost(fit) for fit in finalists], posinf=1e12)
     temperature = 1.5 * max(1, min(finalists[costs.argmin()].distance, 1e6) / court.evidence.size)
-    totals = {family: sum(_prior(fit) for fit in fits if fit.model.family == family) for family in FAMILIES}
+    totals = {
+        family: sum(_prior(fit) for fit in fits if fit.model.family == family)
+        for family in FAMILIES
+    }
     priors = np.array([_prior(fit) / totals[fit.model.family] for fit in finalists])
-    return Beliefs(finalists, priors * np.exp(np.maximum((costs.min() - costs) / 2 / temperature, -60)))
+    return Beliefs(
+        finalists, priors * np.exp(np.maximum((costs.min() - costs) / 2 / temperature, -60))
+    )
 
 
 def _prior(fit: Fit) -> float:
     """Small whole numbers are common, and a parameter that was fitted must earn its place."""
-    size = min(fit.model.workers, fit.model.cores, 16) if fit.model.family != "crowding" else 1 + 3 * bool(fit.model.knee)
+    size = (
+        min(fit.model.workers, fit.model.cores, 16)
+        if fit.model.family != "crowding"
+        else 1 + 3 * bool(fit.model.knee)
+    )
     return float(size**-0.5 * (0.15 if fit.free == "share" else 1))
 
 
 def draw_fits(servers: Sequence[Beliefs], random: np.random.Generator) -> list[Fit]:
     """One plausible model for each server."""
-    evidence = np.array([[beliefs.within(family).sum() for family in FAMILIES] for beliefs in servers])
+    evidence = np.array(
+        [[beliefs.within(family).sum() for family in FAMILIES] for beliefs in servers]
+    )
     priors = np.array(list(FAMILIES.values()))
     evidence /= (evidence @ priors)[:, None]
-    logs = np.append(np.log(SAME_FAMILY * priors) + np.log(evidence + 1e-300).sum(axis=0), np.log(1 - SAME_FAMILY))
+    logs = np.append(
+        np.log(SAME_FAMILY * priors) + np.log(evidence + 1e-300).sum(axis=0),
+        np.log(1 - SAME_FAMILY),
+    )
     story = _pick(np.exp(logs - logs.max()), random)
     families = list(FAMILIES)
     return [
-        beliefs.fits[_pick(beliefs.within(families[story if story < len(families) else _pick(own * priors, random)]), random)]
+        beliefs.fits[
+            _pick(
+                beliefs.within(
+                    families[story if story < len(families) else _pick(own * priors, random)]
+                ),
+                random,
+            )
+        ]
         for beliefs, own in zip(servers, evidence, strict=True)
     ]
 

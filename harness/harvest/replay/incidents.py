@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 import polars as pl
-from harvest.logs.faults import KINDS
-from harvest.logs.upstreams import UpstreamLog
 
 from harvest.arrays import Floats
 from harvest.compiled import compiled
+from harvest.logs.faults import KINDS
+from harvest.logs.upstreams import UpstreamLog
 from harvest.replay.engine import STOPPED
 
 # A change of speed must be this large, this sure and this lasting.
@@ -46,7 +46,13 @@ class Incidents:
 
     def changes(self, server: int) -> Floats:
         knots, speeds = self._steps()
-        return np.column_stack([knots, np.full(len(knots), server), np.where(within(knots, self.outages), STOPPED, speeds)])
+        return np.column_stack(
+            [
+                knots,
+                np.full(len(knots), server),
+                np.where(within(knots, self.outages), STOPPED, speeds),
+            ]
+        )
 
     def _steps(self) -> tuple[Floats, Floats]:
         knots = np.unique(np.concatenate([self.since, self.pauses.ravel(), self.outages.ravel()]))
@@ -139,13 +145,22 @@ def find_outages(start: Floats, end: Floats, failed: np.ndarray) -> Floats:
     long = (len(firsts) * chance ** (pasts - firsts - 1) < 0.02) & (pasts - firsts > 1)
     before = np.append(start[:1], start)[firsts[long]]
     after = np.append(start, start[-1:])[pasts[long]]
-    return np.column_stack([(before + start[firsts[long]]) / 2, (np.maximum(end[pasts[long] - 1], after) + start[pasts[long] - 1]) / 2 + 1e-3])
+    return np.column_stack(
+        [
+            (before + start[firsts[long]]) / 2,
+            (np.maximum(end[pasts[long] - 1], after) + start[pasts[long] - 1]) / 2 + 1e-3,
+        ]
+    )
 
 
 def scheduled(faults: pd.DataFrame, log: UpstreamLog) -> list[Incidents]:
     """Each server's incidents, from a schedule that every replica followed."""
     replicas = log.decisions["replica"].unique().to_frame()
-    table = pl.from_pandas(faults).join(replicas, how="cross").with_columns(pl.col("start", "end") * 1000)
+    table = (
+        pl.from_pandas(faults)
+        .join(replicas, how="cross")
+        .with_columns(pl.col("start", "end") * 1000)
+    )
     windows = np.column_stack([log.clock(table, edge) / 1000 for edge in ("start", "end")])
     found = []
     for name in log.servers:

@@ -34,7 +34,13 @@ class ServerModel(NamedTuple):
     @property
     def limit(self) -> float:
         """The load from which the server falls behind in step with it, if there is one."""
-        return np.inf if self.power > 1 else self.knee if self.family == "crowding" else min(self.workers, self.cores)
+        return (
+            np.inf
+            if self.power > 1
+            else self.knee
+            if self.family == "crowding"
+            else min(self.workers, self.cores)
+        )
 
     def having(self, name: str, value: float) -> "ServerModel":
         return self._replace(**{name: float(value)})
@@ -47,7 +53,8 @@ class ServerModel(NamedTuple):
         if min(self.workers, self.cores) >= peak:
             return "no limit seen"
         if self.family == "sharing":
-            return f"{'' if self.share * self.cores > 0.99 else 'partial '}sharing of {self.cores:.0f} core(s)"
+            partial = "partial " * (self.share * self.cores < 0.99)
+            return f"{partial}sharing of {self.cores:.0f} core(s)"
         return f"a pool of {self.workers:.0f} worker(s)"
 
 
@@ -95,7 +102,9 @@ def invert(model: Floats, start: Floats, end: Floats) -> Floats:
         arrives = came < count and start[came] <= end[by_end[left]]
         then, now = now, start[came] if arrives else end[by_end[left]]
         # What each active request has received since the server was last idle.
-        served = served + (now - then) / slowdown(model[CORES], model[SHARE], active) if active else 0.0
+        served = (
+            served + (now - then) / slowdown(model[CORES], model[SHARE], active) if active else 0.0
+        )
         if arrives:
             load[came] = came - left
             came += 1

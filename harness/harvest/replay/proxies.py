@@ -10,7 +10,6 @@ from harvest.policies.balancing import program_for
 from harvest.policies.specs import BALANCERS
 from harvest.replay import engine
 from harvest.replay.models import loads_seen
-from harvest.replay.timeline import spread_over_seconds
 from harvest.replay.world import Routing, World
 
 # `worker_processes auto` does not say how many cores there were.
@@ -23,7 +22,11 @@ def proxy_for(log: UpstreamLog, drained: Collection[str] = ()) -> engine.Proxy:
     upstream = log.upstream
     rules = [
         (
-            engine.DOWN if server.address in drained else engine.BACKUP if server.backup else engine.PRIMARY,
+            engine.DOWN
+            if server.address in drained
+            else engine.BACKUP
+            if server.backup
+            else engine.PRIMARY,
             server.max_fails,
             server.fail_timeout,
             server.max_conns,
@@ -63,18 +66,24 @@ def find_routing(log: UpstreamLog, world: World) -> tuple[list[int], Routing | N
         options = [("", 1), *((name, 1) for name in FOLLOW_LOAD)]
 
     if len(options) > 1:
-        proxy = proxy_for(log, [name for n, name in enumerate(log.servers) if n not in world.answered])
+        proxy = proxy_for(
+            log, [name for n, name in enumerate(log.servers) if n not in world.answered]
+        )
         shown = np.empty((len(options), RERUNS, 2))
         for seed in range(RERUNS):
             rerun = world.rerun(seed, as_logged=True, redeal=True)
             for place, (name, count) in enumerate(options):
                 program = program_for(BALANCERS[name or "random"](weights), log.servers)
-                outcome = world.run(rerun, program, proxy._replace(workers=count), logged_choices=not name)
+                outcome = world.run(
+                    rerun, program, proxy._replace(workers=count), logged_choices=not name
+                )
                 shown[place, seed] = _unevenness(*world.clocked(rerun, outcome), outcome.server)
         logged = _unevenness(timeline.arrival, timeline.arrival + timeline.latency, timeline.server)
         noise = shown.var(axis=1, ddof=1).mean(axis=0) + (0.01 * logged) ** 2 + 1e-9
         distance = ((shown.mean(axis=1) - logged) ** 2 / noise).sum(axis=1)
-        options = [options[n] for n in distance.argsort() if distance[n] <= 1.5 * distance.min() + 6]
+        options = [
+            options[n] for n in distance.argsort() if distance[n] <= 1.5 * distance.min() + 6
+        ]
 
     name, count = options[0]
     routing = Routing(name, list(weights.values()), count) if name in FOLLOW_LOAD else None
@@ -86,4 +95,6 @@ def _unevenness(start: Floats, end: Floats, server: np.ndarray) -> Floats:
     order = start.argsort()
     start, end, server = start[order], end[order], server[order]
     own = sum(loads_seen(start[server == s], end[server == s])[0].sum() for s in np.unique(server))
-    return np.array([(server[1:] == server[:-1]).mean(), own / max(loads_seen(start, end)[0].sum(), 1)])
+    return np.array(
+        [(server[1:] == server[:-1]).mean(), own / max(loads_seen(start, end)[0].sum(), 1)]
+    )

@@ -31,7 +31,9 @@ class Sizes:
         return np.asarray(table.reshape(len(table), -1))
 
 
-def find_sizes(work: Floats, server: np.ndarray, kind: np.ndarray, servers: int, kinds: int) -> Sizes:
+def find_sizes(
+    work: Floats, server: np.ndarray, kind: np.ndarray, servers: int, kinds: int
+) -> Sizes:
     """Servers share one distribution of sizes unless the log says otherwise, because a heavy
     tail is far better known from all their requests than from each one's."""
     cell = server * kinds + kind
@@ -43,7 +45,9 @@ def find_sizes(work: Floats, server: np.ndarray, kind: np.ndarray, servers: int,
     typical = by_cell(work) / np.maximum(counts, 1)
     log_work = np.log(work + 0.05 * typical[server, kind] + 1e-9)
     means = by_cell(log_work) / np.maximum(counts, 1)
-    spread = np.bincount(kind, (log_work - means[server, kind]) ** 2, kinds) / np.maximum(counts.sum(0) - servers, 1)
+    spread = np.bincount(kind, (log_work - means[server, kind]) ** 2, kinds) / np.maximum(
+        counts.sum(0) - servers, 1
+    )
     precision = counts / np.maximum(spread, 1e-6)
 
     of_server, of_class = np.zeros(servers), np.zeros(kinds)
@@ -53,7 +57,11 @@ def find_sizes(work: Floats, server: np.ndarray, kind: np.ndarray, servers: int,
     affinity = np.where(counts > 0, means - of_server[:, None] - of_class, 0)
     freedom = max((counts > 0).sum() - servers - kinds + 1, 1)
     surplus = (affinity**2 * precision).sum() - freedom
-    variance = surplus / precision.sum() * (counts > 0).sum() / freedom if surplus > SIGNIFICANT * np.sqrt(2 * freedom) else 0
+    variance = (
+        surplus / precision.sum() * (counts > 0).sum() / freedom
+        if surplus > SIGNIFICANT * np.sqrt(2 * freedom)
+        else 0
+    )
     trust = variance * precision / (1 + variance * precision)
     scale = np.exp(of_server[:, None] + of_class + trust * affinity)
 
@@ -87,11 +95,16 @@ def _bands(count: int) -> np.ndarray:
 
 def _band_means(ordered: Floats) -> Floats:
     bands = _bands(len(ordered))
-    return np.bincount(bands, ordered, len(BANDS) + 1) / np.maximum(np.bincount(bands, None, len(BANDS) + 1), 1)
+    return np.bincount(bands, ordered, len(BANDS) + 1) / np.maximum(
+        np.bincount(bands, None, len(BANDS) + 1), 1
+    )
 
 
 def _differs(own: Floats, everyone: Floats) -> bool:
     """In its distribution (Kolmogorov and Smirnov), or in the mean that a rare long tail moves."""
     apart = np.sqrt(max(1 / len(own) - 1 / len(everyone), 1e-12))
     gap = np.abs(everyone.searchsorted(own) / len(everyone) - np.arange(len(own)) / len(own)).max()
-    return bool(gap > 1.9 * apart or abs(own.mean() - everyone.mean()) > SIGNIFICANT * everyone.std() * apart)
+    return bool(
+        gap > 1.9 * apart
+        or abs(own.mean() - everyone.mean()) > SIGNIFICANT * everyone.std() * apart
+    )

@@ -60,7 +60,9 @@ class Stage:
             bottleneck=np.zeros(2),
             most_open=most_open * width,
         )
-        never = engine.Failures(np.zeros((width, 1)), np.zeros((width, 1)), np.zeros(width), np.zeros((width, 2)))
+        never = engine.Failures(
+            np.zeros((width, 1)), np.zeros((width, 1)), np.zeros(width), np.zeros((width, 2))
+        )
         proxy = engine.Proxy(np.zeros((width, 4)), self.workers)
         outcome = engine.replay(requests, servers, never, proxy, self.program, 0)
         own = np.flatnonzero(outcome.server == 0)

@@ -65,7 +65,9 @@ def spread_over_seconds(end: Floats, others: Floats | None = None) -> Floats:
     """Forget all but each time's second and its place among `others`, which are in order."""
     order = end.argsort()
     ordered = end[order]
-    merged = ordered if others is None else np.sort(np.concatenate([ordered, others]), kind="stable")
+    merged = (
+        ordered if others is None else np.sort(np.concatenate([ordered, others]), kind="stable")
+    )
     second = np.floor(ordered)
     first, past = merged.searchsorted(second), merged.searchsorted(second + 1)
     place = np.arange(len(end)) + (0 if others is None else others.searchsorted(ordered))
@@ -84,7 +86,9 @@ def read_timeline(log: UpstreamLog) -> Timeline:
     arrival = requests["clock"].to_numpy() / 1000
     if log.log.whole_seconds:
         arrival = spread_over_seconds(arrival + latency + 0.0005) - latency
-    requests = requests.with_columns(clock=arrival, dither=dither).sort("clock").with_row_index("row")
+    requests = (
+        requests.with_columns(clock=arrival, dither=dither).sort("clock").with_row_index("row")
+    )
 
     tries = log.attempts.join(
         requests.select("request", "row", "arrival", "dither", final="status"), on="request"
@@ -92,7 +96,9 @@ def read_timeline(log: UpstreamLog) -> Timeline:
     has_next = (pl.col("row").shift(-1) == pl.col("row")).fill_null(False)
     retried = has_next & ~pl.col("redirected").shift(-1).fill_null(False)
     status = pl.col("status").fill_null(pl.when(has_next).then(502).otherwise("final"))
-    tries = tries.with_columns(retried=retried, status=status, duration=pl.col("end") - pl.col("start"))
+    tries = tries.with_columns(
+        retried=retried, status=status, duration=pl.col("end") - pl.col("start")
+    )
     attempts = Attempts(
         request=tries["row"].to_numpy().astype(np.int64),
         server=tries["server"].to_numpy(),
@@ -133,10 +139,22 @@ def _requests(log: UpstreamLog) -> pl.DataFrame:
         return requests.with_columns(phase=pl.col("arrival") - first)
 
     # A long log is replayed in stretches from all over it.
-    rate = requests.select(pl.len() / pl.col("replica").n_unique() / (pl.col("arrival").max() - first + 1)).item()
-    shortest = int(LATENCIES_PER_STRETCH * requests.select(pl.col("latency").quantile(0.9)).item() * 1000 * rate)
+    rate = requests.select(
+        pl.len() / pl.col("replica").n_unique() / (pl.col("arrival").max() - first + 1)
+    ).item()
+    shortest = int(
+        LATENCIES_PER_STRETCH
+        * requests.select(pl.col("latency").quantile(0.9)).item()
+        * 1000
+        * rate
+    )
     stretches = int(np.clip(MOST_REQUESTS // max(shortest, 1), 1, MOST_STRETCHES))
-    length, step = min(max(shortest, MOST_REQUESTS // stretches), 10 * MOST_REQUESTS), len(requests) // stretches
+    length, step = (
+        min(max(shortest, MOST_REQUESTS // stretches), 10 * MOST_REQUESTS),
+        len(requests) // stretches,
+    )
     place = pl.int_range(pl.len()) - max(step - length, 0) // 2
-    requests = requests.with_columns(stretch=place // step).filter((place >= 0) & (place % step < length))
+    requests = requests.with_columns(stretch=place // step).filter(
+        (place >= 0) & (place % step < length)
+    )
     return requests.with_columns(phase=pl.col("arrival") - first.over("stretch", "replica"))

@@ -63,8 +63,17 @@ class Court:
                 incidents = self._incidents(model) if done else incidents
                 raw = _work(model, incidents, log) - self.wait
                 quantile, levels = self._quantiles(raw, log.kind)
-            fit = Fit(model, np.maximum(raw + correction[quantile], floor), incidents, free, doubt, leverage)
-            simulated = self.simulate(fit, self.stages[done % len(self.stages)]) if done < rounds else None
+            fit = Fit(
+                model,
+                np.maximum(raw + correction[quantile], floor),
+                incidents,
+                free,
+                doubt,
+                leverage,
+            )
+            simulated = (
+                self.simulate(fit, self.stages[done % len(self.stages)]) if done < rounds else None
+            )
             if simulated and blurred:
                 # Blur biases the inversion. Measure by how much on the simulation, and undo it.
                 again = _work(model, incidents, simulated) - self.wait.mean()
@@ -77,10 +86,14 @@ class Court:
 
     def judge(self, fit: Fit, stages: int) -> Fit:
         logs = list(filter(None, (self.simulate(fit, stage) for stage in self.stages[-stages:])))
-        return replace(fit, distance=self.evidence.distance(logs) if 2 * len(logs) > stages else np.inf)
+        return replace(
+            fit, distance=self.evidence.distance(logs) if 2 * len(logs) > stages else np.inf
+        )
 
     def simulate(self, fit: Fit, stage: Stage) -> ServerLog | None:
-        return stage.serve(fit.model, fit.work, fit.incidents, most_open=200 + 10 * int(self.load.max()))
+        return stage.serve(
+            fit.model, fit.work, fit.incidents, most_open=200 + 10 * int(self.load.max())
+        )
 
     def _incidents(self, model: ServerModel) -> Incidents:
         """A queue can pass for a slow spell, so speeds are found under each model afresh."""
@@ -90,7 +103,9 @@ class Court:
         began = np.maximum(end - work, start) if model.family == "pool" else start
         found = Incidents(*find_speeds(began, relative))
         knots = np.union1d(found.since, self.known.since)
-        return replace(self.known, since=knots, speeds=found.speed_at(knots) * self.known.speed_at(knots))
+        return replace(
+            self.known, since=knots, speeds=found.speed_at(knots) * self.known.speed_at(knots)
+        )
 
     def _quantiles(self, work: Floats, kind: np.ndarray) -> tuple[np.ndarray, Floats]:
         """Each attempt's quantile of work within its class, and each quantile's mean."""
@@ -119,7 +134,10 @@ class Court:
         centred = term - term.mean()
         slope = centred @ value / (centred @ centred)
         misses = value - value.mean() - slope * centred
-        error = max(np.linalg.norm(centred * misses) / (centred @ centred), misses.std() / np.linalg.norm(centred))
+        error = max(
+            np.linalg.norm(centred * misses) / (centred @ centred),
+            misses.std() / np.linalg.norm(centred),
+        )
         unit = 1 if free == "delay" else max(value.mean() - slope * term.mean(), 0.05)
         return slope / unit, error / unit, term.mean()
 

@@ -1,6 +1,6 @@
 """All that a log says of an upstream, from which plausible reruns are drawn."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from os import cpu_count
@@ -9,20 +9,20 @@ from typing import TypeVar
 import numpy as np
 
 from harvest.arrays import Floats
+from harvest.policies.balancing import Program, program_for
+from harvest.policies.specs import BALANCERS
 from harvest.replay import engine
 from harvest.replay.failures import draw_patience, find_failures, uncensored
 from harvest.replay.fitting import Beliefs, draw_fits, fit_server
 from harvest.replay.incidents import Incidents, find_outages, find_pauses, within
 from harvest.replay.models import ServerModel, loads_seen
 from harvest.replay.sizes import BANDS, find_sizes
+from harvest.replay.stages import ServerLog, Stage
 from harvest.replay.timeline import Timeline, spread_over_seconds
 from harvest.replay.trials import Court, Fit
-from harvest.replay.stages import ServerLog, Stage
-from harvest.policies.specs import BALANCERS
-from harvest.policies.balancing import Program, program_for
-from harvest.policies.file import BalancingPolicy
 
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 
 LEAST_ANSWERS = 10
 NEIGHBOURS = 3
@@ -59,7 +59,11 @@ class World:
     leave them out."""
 
     def __init__(
-        self, timeline: Timeline, servers: int, retries: bool, injected: Sequence[Incidents] | None = None
+        self,
+        timeline: Timeline,
+        servers: int,
+        retries: bool,
+        injected: Sequence[Incidents] | None = None,
     ) -> None:
         self.timeline, self.width, self.injected = timeline, servers, injected
         attempts, random = timeline.attempts, np.random.default_rng(0)
@@ -84,7 +88,16 @@ class World:
         self.failures = find_failures(timeline, self.load, ordinary, servers, retries)
         # Until they are fitted, servers answer in their logged times whatever the load.
         self.beliefs = {
-            server: Beliefs([Fit(ServerModel(), (self.end - self.start)[own], Incidents(outages=self.known[server].outages))], np.ones(1))
+            server: Beliefs(
+                [
+                    Fit(
+                        ServerModel(),
+                        (self.end - self.start)[own],
+                        Incidents(outages=self.known[server].outages),
+                    )
+                ],
+                np.ones(1),
+            )
             for server, own in self.answered.items()
         }
 
@@ -93,7 +106,11 @@ class World:
             return self.injected[server]
         answered, failed = self.answered.get(server), self.timeline.attempts.failed[own]
         found = Incidents(outages=find_outages(self.start[own], self.end[own], failed))
-        return found if answered is None else replace(found, pauses=find_pauses(self.start[answered], self.end[answered]))
+        return (
+            found
+            if answered is None
+            else replace(found, pauses=find_pauses(self.start[answered], self.end[answered]))
+        )
 
     def fit(self, routing: Routing | None) -> None:
         def beliefs(server: int) -> Beliefs:
@@ -117,7 +134,10 @@ class World:
         counts = np.bincount(self.kind[self.answered[server]], minlength=self.kind.max() + 1)
         kind = np.where(counts[self.kind[attempts]] > 0, self.kind[attempts], counts.argmax())
         sources = [_draw_alike(kind, self.kind[self.answered[member]], random) for member in cast]
-        latencies = [(self.end - self.start)[self.answered[m]][source] for m, source in zip(cast, sources, strict=True)]
+        latencies = [
+            (self.end - self.start)[self.answered[m]][source]
+            for m, source in zip(cast, sources, strict=True)
+        ]
         elsewhere = np.delete(arrival + timeline.latency, timeline.attempts.request[attempts])
         routing = routing or Routing("random", [1] * self.width, 1)
         policy = BALANCERS[routing.name]({str(member): routing.weights[member] for member in cast})
@@ -132,7 +152,9 @@ class World:
             others=np.sort(elsewhere) if timeline.whole_seconds else None,
         )
 
-    def rerun(self, seed: int, traffic: float = 1, as_logged: bool = False, redeal: bool | None = None) -> Rerun:
+    def rerun(
+        self, seed: int, traffic: float = 1, as_logged: bool = False, redeal: bool | None = None
+    ) -> Rerun:
         """A log cannot say whether a request would be as heavy again, so every other rerun deals
         the sizes out afresh. `as_logged` keeps the injected faults in."""
         random, timeline = np.random.default_rng([1, seed]), self.timeline
@@ -145,7 +167,13 @@ class World:
 
         answered = np.concatenate(list(self.answered.values()))
         kinds, count = int(timeline.kind.max()) + 1, len(timeline.arrival)
-        sizes = find_sizes(np.concatenate(works), timeline.attempts.server[answered], self.kind[answered], self.width, kinds)
+        sizes = find_sizes(
+            np.concatenate(works),
+            timeline.attempts.server[answered],
+            self.kind[answered],
+            self.width,
+            kinds,
+        )
         source = _draw_alike(timeline.kind, self.kind[answered], random)
         if not (seed % 2 if redeal is None else redeal):
             source[timeline.attempts.request[answered]] = np.arange(len(answered))
@@ -160,7 +188,12 @@ class World:
             idempotent=timeline.idempotent[order],
             patience=draw_patience(timeline, random),
         )
-        changes = np.concatenate([self._changes(server, fits.get(server), traffic, as_logged) for server in range(self.width)])
+        changes = np.concatenate(
+            [
+                self._changes(server, fits.get(server), traffic, as_logged)
+                for server in range(self.width)
+            ]
+        )
         servers = engine.Servers(
             models=np.array(models),
             work=sizes.work_table(random),
@@ -170,7 +203,9 @@ class World:
         )
         return Rerun(requests, servers, order, seed)
 
-    def run(self, rerun: Rerun, program: Program, proxy: engine.Proxy, logged_choices: bool = False) -> engine.Outcome:
+    def run(
+        self, rerun: Rerun, program: Program, proxy: engine.Proxy, logged_choices: bool = False
+    ) -> engine.Outcome:
         """With `logged_choices`, the program picks only the retries."""
         requests = rerun.requests
         if logged_choices:
@@ -191,7 +226,9 @@ class World:
             incidents = Incidents(incidents.since, usual)
         # More traffic is the same log played faster, but a pause lasts as long as ever.
         pauses = incidents.pauses - incidents.pauses[:, :1] * (1 - 1 / traffic)
-        return Incidents(incidents.since / traffic, incidents.speeds, pauses, incidents.outages / traffic).changes(server)
+        return Incidents(
+            incidents.since / traffic, incidents.speeds, pauses, incidents.outages / traffic
+        ).changes(server)
 
 
 def _perturbed(fit: Fit, random: np.random.Generator) -> tuple[ServerModel, Floats]:
@@ -217,4 +254,4 @@ def _draw_alike(wanted: np.ndarray, kind: np.ndarray, random: np.random.Generato
     turn = np.empty(len(wanted), np.int64)
     turn[(wanted + random.random(len(wanted))).argsort()] = np.arange(len(wanted))
     shuffled = (kind + random.random(len(kind))).argsort()
-    return shuffled[(first * (counts > 0))[wanted] + turn % pack[wanted]]
+    return np.asarray(shuffled[(first * (counts > 0))[wanted] + turn % pack[wanted]])

@@ -116,10 +116,36 @@ def evaluation_tables(found: Evaluation) -> list[Table]:
         f"Recommended: {found.recommended}" if found.recommended else "The log supports no change."
     )
     context = [] if is_latency else [f"Context: {', '.join(facts['context'][:30]) or 'none'}."]
+    if facts.get("traffic", 1) != 1:
+        title += f". Below, at {facts['traffic']:g}× that traffic"
+    if facts.get("without"):
+        title += f". Below, without {', '.join(facts['without'])}"
     return [
         Table(title, header, cells, [advice], wordy=(0, 1, len(header) - 1)),
+        *([_servers_table(facts["replay"]["servers"])] if "replay" in facts else []),
         Table("What the answers rest on", [], [], [*reasons, *context, *found.notes]),
     ]
+
+
+def _servers_table(servers: list[dict[str, Any]]) -> Table:
+    incidents = {"speed_changes": "speed change", "pauses": "pause", "outages": "outage"}
+    rows = [
+        [
+            server["server"],
+            server["model"],
+            f"{server['confidence']:.0%}",
+            f"{server['mean_work']:.3f}",
+            str(server["peak_open"]),
+            ", ".join(
+                f"{server[k]} {word}{'s' * (server[k] > 1)}"
+                for k, word in incidents.items()
+                if server[k]
+            ),
+        ]
+        for server in servers
+    ]
+    header = ["Server", "Likeliest model", "Chance", "Work s", "Peak open", "Incidents"]
+    return Table("How the servers respond to load", header, rows, wordy=(0, 1, 5))
 
 
 def plan_table(plan: pd.DataFrame, title: str, style: str) -> Table:

@@ -46,5 +46,7 @@ def with_interval(row: dict[str, Any], key: str, scale: float = 1, digits: int =
     """`0.435 ± 0.004`, from a row's KEY, KEY_low and KEY_high."""
     if row.get(key) is None:
         return "–"
+    if row[f"{key}_high"] is None:
+        return f"{row[key] * scale:.{digits}f}, unbounded"
     half = (row[f"{key}_high"] - row[f"{key}_low"]) / 2
     return f"{row[key] * scale:.{digits}f} ± {half * scale:.{digits}f}"

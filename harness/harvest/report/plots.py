@@ -8,10 +8,10 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
-from harvest.estimators.intervals import Interval
 from harvest.arrays import Floats
+from harvest.estimators.intervals import Interval
 from harvest.report.findings import Plot
 
 # Okabe and Ito's palette stays distinct under colour blindness.
@@ -68,11 +68,25 @@ def bars(
     axes.grid(axis="x")
 
 
-def latency_tails(axes: Axes, latencies: Mapping[str, Floats]) -> None:
+def against_truth(axes: Axes, points: Mapping[str, Floats]) -> None:
+    """Each series has a (measured, estimated) latency a row."""
+    for (label, pairs), marker in zip(points.items(), "ox+", strict=False):
+        axes.plot(*pairs.T, marker, label=label, alpha=0.8)
+    axes.set(xlabel="Measured online (s)", ylabel="Estimated (s)", xscale="log", yscale="log")
+    span = axes.get_xlim()
+    axes.plot(span, span, color="#777777", linewidth=0.8, zorder=0)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+    axes.grid()
+
+
+def tails(axes: Axes, values: Mapping[str, Floats], unit: str, share: str) -> None:
     shares = np.geomspace(1, 1e-3, 400)
-    for label, values in latencies.items():
-        axes.plot(np.quantile(values, 1 - shares), shares, label=label)
-    axes.set(xlabel="Latency (s)", ylabel="Requests slower than this", yscale="log", xlim=0)
+    for label, series in values.items():
+        axes.plot(np.quantile(series, 1 - shares), shares, label=label)
+    axes.set(xlabel=unit, ylabel=share, yscale="log", xlim=0)
     axes.set_yticks([1, 0.1, 0.01, 0.001], ["100%", "10%", "1%", "0.1%"])
     axes.grid()
 

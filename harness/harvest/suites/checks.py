@@ -2,9 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 from harvest.estimators.intervals import Interval
+from harvest.estimators.results import Estimate
 from harvest.report.findings import Check
 
 FITTED = "The paper gives no parameters; these were fitted to its figures. ± is a 95% interval."
@@ -13,22 +14,31 @@ QUICK = "This is a quick run: it checks the machinery, and is too short to be ac
 EXPORT_TOLERANCE = 1e-5
 
 
-def at_most(name: str, value: float, bound: float) -> Check:
-    return Check(name, float(value), bool(value <= bound))
+def at_most(name: str, value: SupportsFloat, bound: float) -> Check:
+    return Check(name, float(value), float(value) <= bound)
 
 
-def above(name: str, value: float, bound: float) -> Check:
-    return Check(name, float(value), bool(value > bound))
+def at_least(name: str, value: SupportsFloat, bound: float) -> Check:
+    return Check(name, float(value), float(value) >= bound)
+
+
+def above(name: str, value: SupportsFloat, bound: float) -> Check:
+    return Check(name, float(value), float(value) > bound)
 
 
 def cells(key: str, interval: Interval) -> dict[str, float]:
     return {key: interval.value, f"{key}_low": interval.low, f"{key}_high": interval.high}
 
 
+def estimate_cells(key: str, estimate: Estimate) -> dict[str, Any]:
+    row = estimate.row()
+    return {key: row["mean"]} | {f"{key}_{name}": row[name] for name in ("low", "high", "verdict")}
+
+
 def interval_in(row: dict[str, Any], key: str) -> Interval | None:
     if row.get(key) is None:
         return None
-    return Interval(row[key], row[f"{key}_low"], row[f"{key}_high"])
+    return Interval(row[key], row[f"{key}_low"], row[f"{key}_high"] or row[key])
 
 
 def save_conformance(folder: Path, disagreements: int, export_error: float) -> None:

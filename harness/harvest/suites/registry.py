@@ -1,5 +1,7 @@
 """The suites by name. Each is a module here that runs servers, and analyses what they left."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -9,16 +11,28 @@ from harvest.errors import InputError
 if TYPE_CHECKING:
     from harvest.report.findings import Findings
     from harvest.testbed.runtime import Testbed
+    from harvest.testbed.scenario import Scenario
 
 SUITES = {
     "table2": "Mean latency of balancing policies on Nginx, offline against online",
     "table3": "Hit rates of eviction policies on Redis, with big and small items",
+    "accuracy": "Every estimator against ground truth, on each balancing scenario",
+    "exploration": "Which kind of exploration lets a log predict a collapse",
 }
 DEFAULT = ("table2", "table3")
 
 
+@dataclass(frozen=True)
+class Options:
+    """`scenarios` are the user's own, by name, for the suites that take any."""
+
+    seed: int
+    quick: bool
+    scenarios: "Mapping[str, Scenario]"
+
+
 class Suite(Protocol):
-    def run(self, testbed: "Testbed", folder: Path, seed: int, quick: bool) -> None: ...
+    def run(self, testbed: "Testbed", folder: Path, options: Options) -> None: ...
 
     def analyse(self, folder: Path, quick: bool) -> "Findings": ...
 

@@ -18,8 +18,9 @@ from harvest.errors import InputError
 from harvest.progress import console
 from harvest.report.findings import Findings
 from harvest.report.page import write_page
-from harvest.suites.registry import DEFAULT, find_suite
+from harvest.suites.registry import DEFAULT, Options, find_suite
 from harvest.testbed.runtime import Runtime, open_testbed
+from harvest.testbed.scenario import load_scenario
 
 
 class Manifest(BaseModel):
@@ -61,9 +62,15 @@ def run(
     runtime: Runtime | None = None,
     out: str | Path = "results",
     seed: int = 0,
+    scenarios: Sequence[str | Path] = (),
 ) -> Run:
     """Run suites on real servers. Each one's results are stored as soon as it ends."""
     chosen = {name: find_suite(name) for name in suites}
+    if scenarios and "accuracy" not in chosen:
+        raise InputError("Only one suite takes a scenario: harvest run accuracy --scenario FILE")
+    options = Options(seed, quick, {Path(name).stem: load_scenario(name) for name in scenarios})
+    if len(options.scenarios) < len(scenarios):
+        raise InputError("Two scenarios have the same name. Rename one of the files.")
     started = datetime.now(UTC)
     folder = _new_folder(Path(out).resolve() / "runs", f"{started:%Y%m%d-%H%M%S}")
     findings: dict[str, Findings] = {}
@@ -81,7 +88,7 @@ def run(
             for name, suite in chosen.items():
                 console.print(f"Running {name} ({testbed.runtime})")
                 (folder / name).mkdir()
-                suite.run(testbed, folder / name, seed, quick)
+                suite.run(testbed, folder / name, options)
                 findings[name] = suite.analyse(folder / name, quick)
                 manifest.finished.append(name)
                 _publish(Run(folder, findings), manifest)

@@ -8,31 +8,30 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from harvest.estimators.bandit import Trial, ips
-from harvest.estimators.intervals import Interval, mean_interval
+from harvest.estimators.balancing import Study
+from harvest.estimators.intervals import mean_interval
 from harvest.estimators.nginx_decisions import as_decisions, find_propensities
 from harvest.learners.greedy import train_balancer
-from harvest.logs.nginx import read_access_log
-from harvest.logs.upstreams import UpstreamLog, one_upstream
+from harvest.logs.upstreams import UpstreamLog
 from harvest.policies import catalogue
-from harvest.arrays import Floats
-from harvest.policies.balancing import probabilities
-from harvest.policies.file import BalancingPolicy
+from harvest.policies.specs import BALANCERS
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval
 from harvest.suites import checks
-from harvest.testbed.balancing import Deployment, LinearServer, Scenario, measure
+from harvest.suites.registry import Options
+from harvest.suites.truth import read_deployment
+from harvest.testbed.balancing import Deployment, measure
 from harvest.testbed.conformance import lua_disagreements
 from harvest.testbed.runtime import Testbed
-from harvest.testbed.servers import Stock
+from harvest.testbed.scenario import Scenario, Server
 
 # Send to 1 is noisy, and backends only sleep: many pairs at once stand in for one pair for hours.
 FULL = Scenario(
-    servers=(LinearServer(base=0.22, slope=0.15), LinearServer(base=0.35, slope=0.15)),
+    servers=(Server(work=0.22, slope=0.15), Server(work=0.35, slope=0.15)),
     rate=4.6,
     replicas=90,
     warmup=14,
-    seconds=90,
+    seconds=84,
 )
 QUICK = FULL.model_copy(update={"replicas": 30, "warmup": 2, "seconds": 6})
 EXPLORATION = catalogue.random_weights(every=20, spread=20)
@@ -50,60 +49,67 @@ PAPER = {
     "send_to_1": {"ips": 0.31, "online": 0.70},
     "cb": {"ips": 0.32, "online": 0.35},
 }
-EQUAL = {"1": 1, "2": 1}
-NAMED = {
-    "random": catalogue.weighted_random(EQUAL),
-    "least_loaded": catalogue.least_conn(EQUAL),
-    "send_to_1": catalogue.weighted_random({"1": 1}),
-}
-STOCK = {
-    "random": Stock("random"),
-    "least_loaded": Stock("least_conn"),
-    "send_to_1": Stock(down=(2,)),
-}
+SPECS = {"random": "random", "least_loaded": "least_conn", "send_to_1": "only:1"}
 
 
-def run(testbed: Testbed, folder: Path, seed: int, quick: bool) -> None:
-    scenario = QUICK if quick else FULL
+def run(testbed: Testbed, folder: Path, options: Options) -> None:
+    scenario = QUICK if options.quick else FULL
     (folder / "settings.json").write_text(scenario.model_dump_json(indent=2))
     # Training has arrivals of its own. All else shares one set, so that comparisons are paired.
-    for_training, for_testing = 2 * seed, 2 * seed + 1
+    for_training, for_testing = 2 * options.seed, 2 * options.seed + 1
     logs = {
-        "training": Deployment(STOCK["random"], for_training),
-        "random": Deployment(STOCK["random"], for_testing),
-        "weights": Deployment(EXPLORATION, for_testing),
+        "training": Deployment(scenario, "random", for_training),
+        "random": Deployment(scenario, "random", for_testing),
+        "weights": Deployment(scenario, EXPLORATION, for_testing),
     }
-    measure(testbed, folder / "logs", scenario, logs, "Table 2: logging")
+    measure(testbed, folder / "logs", logs, "Table 2: logging")
 
-    training = _read(folder / "logs/training")
-    trained = train_balancer(training, _propensities(training))
+    training = read_deployment(folder / "logs/training")
+    propensity = find_propensities(training, as_decisions(training)).chosen
+    assert propensity is not None, "stock random has its weights for probabilities"
+    trained = train_balancer(training, propensity)
     trained.policy.save(folder / "cb.json")
+    named = {name: build(scenario.equal_weights) for name, build in BALANCERS.items()}
     disagreements = sum(
-        lua_disagreements(testbed, folder / "vectors" / name, policy, training.servers, seed)
-        for name, policy in (NAMED | {"cb": trained.policy, "weights": EXPLORATION}).items()
+        lua_disagreements(
+            testbed, folder / "vectors" / name, policy, training.servers, options.seed
+        )
+        for name, policy in (named | {"cb": trained.policy, "weights": EXPLORATION}).items()
     )
     checks.save_conformance(folder, disagreements, trained.export_error)
 
-    online = {name: Deployment(stock, for_testing) for name, stock in STOCK.items()}
-    online["cb"] = Deployment(trained.policy, for_testing)
-    measure(testbed, folder / "online", scenario, online, "Table 2: deploying")
+    online = {name: Deployment(scenario, spec, for_testing) for name, spec in SPECS.items()}
+    online["cb"] = Deployment(scenario, trained.policy, for_testing)
+    measure(testbed, folder / "online", online, "Table 2: deploying")
 
 
 def analyse(folder: Path, quick: bool) -> Findings:
     scenario = Scenario.model_validate_json((folder / "settings.json").read_bytes())
-    policies = NAMED | {
-        "cb": BalancingPolicy.model_validate_json((folder / "cb.json").read_bytes())
+    specs = SPECS | {"cb": str(folder / "cb.json")}
+    random_log, weights_log = (
+        read_deployment(folder / "logs" / name) for name in ("random", "weights")
+    )
+    estimates = {
+        column: Study(log, warmup=scenario.warmup)
+        .evaluate(list(specs.values()), [estimator])
+        .estimates
+        for column, log, estimator in [
+            ("ips", random_log, "ips"),
+            ("ips_weights", weights_log, "ips"),
+            ("replay", random_log, "replay"),
+        ]
     }
-    random_log, weights_log = _read(folder / "logs/random"), _read(folder / "logs/weights")
     rows, latencies = list[dict[str, Any]](), {}
-    for name, policy in policies.items():
-        live = _read(folder / "online" / name)
+    for place, name in enumerate(specs):
+        live = read_deployment(folder / "online" / name)
         latency = live.decisions["latency"].to_numpy()[live.after(scenario.warmup)]
         latencies[LABELS[name]] = latency
+        offline = [
+            checks.estimate_cells(column, found[place]) for column, found in estimates.items()
+        ]
         rows.append(
             {"policy": name}
-            | checks.cells("ips", _ips(random_log, policy, scenario.warmup))
-            | checks.cells("ips_weights", _ips(weights_log, policy, scenario.warmup))
+            | {key: value for cells in offline for key, value in cells.items()}
             | checks.cells("online", mean_interval(latency))
             | {"online_p99": float(np.quantile(latency, 0.99)), "requests": len(latency)}
             | {f"paper_{column}": figure for column, figure in PAPER[name].items()}
@@ -118,33 +124,21 @@ def analyse(folder: Path, quick: bool) -> Findings:
         [
             Plot(
                 "table2-offline-online",
-                "Offline against online. IPS cannot see the queue that Send to 1 builds.",
+                "Offline against online. IPS cannot see the queue that Send to 1 builds; replay can.",
                 partial(_draw_estimates, rows=rows),
             ),
             Plot(
                 "table2-latency",
                 "The distribution of latency under each deployed policy.",
-                partial(plots.latency_tails, latencies=latencies),
+                partial(
+                    plots.tails,
+                    values=latencies,
+                    unit="Latency (s)",
+                    share="Requests slower than this",
+                ),
             ),
         ],
     )
-
-
-def _read(folder: Path) -> UpstreamLog:
-    log = read_access_log(folder / "access.log.gz", folder / "nginx.conf")
-    return one_upstream(log, replicas=True)
-
-
-def _propensities(log: UpstreamLog) -> Floats:
-    chosen = find_propensities(log, as_decisions(log)).chosen
-    assert chosen is not None, "both of the suite's logging policies are random"
-    return chosen
-
-
-def _ips(log: UpstreamLog, policy: BalancingPolicy, warmup: float) -> Interval:
-    target = probabilities(policy, log.servers, log.connections)
-    trial = Trial(log.decisions["server"].to_numpy(), _propensities(log), target)
-    return mean_interval(ips(trial, log.decisions["latency"].to_numpy())[log.after(warmup)])
 
 
 def _rebuilding_check(log: UpstreamLog) -> Check:
@@ -170,19 +164,26 @@ def _accuracy_checks(rows: list[dict[str, Any]]) -> list[Check]:
         ),
         checks.above("Online, Send to 1 is the worst (s)", online["send_to_1"] - runner_up, 0),
         checks.above("Online, CB beats Least loaded (s)", online["least_loaded"] - online["cb"], 0),
+        checks.at_most(
+            "Replay is within 5% of online in every row",
+            max(abs((row["replay"] or 0) / row["online"] - 1) for row in rows),
+            0.05,
+        ),
     ]
 
 
 def _table(rows: list[dict[str, Any]], scenario: Scenario, quick: bool) -> Table:
     return Table(
         "Table 2. Mean request latency in seconds",
-        ["Policy", "IPS", "Paper", "IPS, random weights", "Online", "Paper"],
+        ["Policy", "IPS", "Paper", "IPS, weights", "Replay", "Online", "Paper"],
         [
             [
                 LABELS[row["policy"]],
                 with_interval(row, "ips"),
                 f"{row['paper_ips']:.2f}",
                 with_interval(row, "ips_weights"),
+                with_interval(row, "replay")
+                + (" " if row["replay_verdict"] == "supported" else "*"),
                 with_interval(row, "online"),
                 f"{row['paper_online']:.2f}",
             ]
@@ -190,15 +191,21 @@ def _table(rows: list[dict[str, Any]], scenario: Scenario, quick: bool) -> Table
         ],
         [
             f"{rows[0]['requests']:,} requests a policy, on {scenario.replicas} server pairs. "
-            "IPS reads a log of stock Random that the CB policy was not trained on, and again "
-            "a log of weights redrawn at random.",
+            "IPS and replay read a log of stock Random that the CB policy was not trained on. "
+            "IPS, weights reads a log of weights redrawn at random.",
+            "* Extrapolated: this policy causes loads that the log does not show.",
             checks.QUICK if quick else checks.FITTED,
         ],
     )
 
 
 def _draw_estimates(axes: Axes, rows: list[dict[str, Any]]) -> None:
-    columns = {"IPS": "ips", "IPS, random weights": "ips_weights", "Online": "online"}
+    columns = {
+        "IPS": "ips",
+        "IPS, random weights": "ips_weights",
+        "Replay": "replay",
+        "Online": "online",
+    }
     plots.bars(
         axes,
         [LABELS[row["policy"]] for row in rows],

@@ -16,6 +16,7 @@ from harvest.policies.file import EvictionFeature
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval
 from harvest.suites import checks
+from harvest.suites.registry import Options
 from harvest.testbed.caching import Deployment, ItemClass, Workload, measure
 from harvest.testbed.conformance import c_disagreements
 from harvest.testbed.runtime import Testbed
@@ -49,7 +50,8 @@ LABELS = {
 PAPER = {"random": 0.485, "lru": 0.482, "lfu": 0.44, "cb": 0.487, "freq_size": 0.589}
 
 
-def run(testbed: Testbed, folder: Path, seed: int, quick: bool) -> None:
+def run(testbed: Testbed, folder: Path, options: Options) -> None:
+    seed, quick = options.seed, options.quick
     workload = QUICK if quick else FULL
     (folder / "settings.json").write_text(workload.model_dump_json(indent=2))
     for_training, for_testing = 2 * seed, 2 * seed + 1

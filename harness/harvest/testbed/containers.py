@@ -12,10 +12,11 @@ import requests
 from docker.errors import APIError, BuildError, DockerException
 from docker.models.containers import Container
 
+from harvest.cache import digest
+from harvest.deploy.templates import SERVICES
 from harvest.errors import RunError
 from harvest.progress import task
-from harvest.testbed.programs import SERVICES, SUPERVISOR
-from harvest.cache import digest
+from harvest.testbed.programs import SUPERVISOR
 
 SERVERS = ("backends", "nginx", "redis")
 

@@ -1,23 +1,19 @@
 """Where the servers' programs are: in the images, or on this machine."""
 
-import hashlib
-import os
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from harvest.cache import CACHE, digest
+from harvest.deploy.templates import SERVICES
 from harvest.errors import RunError
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the services inside the package; a checkout has them at its top.
-SERVICES = _PACKAGE / "services" if (_PACKAGE / "services").is_dir() else _PACKAGE.parents[1]
-SUPERVISOR = _PACKAGE / "testbed" / "supervisor.py"
+SUPERVISOR = Path(__file__).with_name("supervisor.py")
 UNPACKED = CACHE / "debian"
 DEBIAN_PACKAGES = ["nginx", "libnginx-mod-http-lua", "lua-cjson", "redis-server"]
 

@@ -1,6 +1,5 @@
 """A testbed is a supervisor for each service. Runtimes differ only in who starts them."""
 
-import json
 import os
 import subprocess
 import sys
@@ -11,22 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import jinja2
-
 from harvest.testbed import containers
 from harvest.testbed.processes import Service
-from harvest.testbed.programs import SERVICES, SUPERVISOR, Programs, native_programs
+from harvest.testbed.programs import SUPERVISOR, Programs, native_programs
 
 Runtime = Literal["docker", "native"]
-
-templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader([SERVICES / "nginx", SERVICES / "redis"]),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
-templates.filters["quote"] = lambda text: json.dumps(str(text), ensure_ascii=False)
 
 
 @dataclass(frozen=True)

@@ -3,25 +3,29 @@
 import gzip
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import redis
 
+from harvest.deploy.templates import render
 from harvest.policies.file import BalancingPolicy, EvictionPolicy
+from harvest.policies.specs import balancing_spec, spec_weights
 from harvest.testbed.processes import Process, free_port
-from harvest.testbed.runtime import Testbed, templates
+from harvest.testbed.runtime import Testbed
+from harvest.testbed.scenario import Proxy
 
-
-@dataclass(frozen=True)
-class Stock:
-    """A policy in Nginx's own words. `down` lists servers by position, from 1."""
-
-    directive: str = ""
-    down: tuple[int, ...] = ()
+# Where stock Nginx has a policy, the truth about it comes from stock Nginx.
+STOCK = {
+    "round_robin": "",
+    "random": "random",
+    "only": "",
+    "least_conn": "least_conn",
+    "random_two": "random two",
+}
 
 
 @contextmanager
@@ -36,12 +40,25 @@ def backends(
         yield process, json.loads((folder / "ports.json").read_text())
 
 
+@contextmanager
+def gunicorn(
+    testbed: Testbed, folder: Path, name: str, workers: int, work: float
+) -> Iterator[tuple[Process, int]]:
+    """The WSGI application. Yields the process and its port."""
+    programs = testbed.programs
+    argv = [programs.python, "-m", "gunicorn", "--bind=127.0.0.1:0", f"--workers={workers}", "shop"]
+    env = {"PYTHONPATH": str(programs.backends), "WORK": str(work), "HOME": str(folder)}
+    with testbed.backends.running(name, argv, folder, env) as process:
+        process.wait_ready(lambda: process.output.read_text().count("Booting worker") >= workers)
+        yield process, int(re.findall(r"127\.0\.0\.1:(\d+)", process.output.read_text())[0])
+
+
 def nginx(
     testbed: Testbed, folder: Path, template: str, **values: object
 ) -> AbstractContextManager[Process]:
     programs = testbed.programs
-    config = templates.get_template(template).render(
-        as_root=os.getuid() == 0, modules=str(programs.nginx_modules), **values
+    config = render(
+        template, as_root=os.getuid() == 0, modules=str(programs.nginx_modules), **values
     )
     (folder / "nginx.conf").write_text(config, encoding="utf-8")
     argv = [programs.nginx, "-p", ".", "-c", "nginx.conf", "-e", "stderr"]
@@ -53,15 +70,27 @@ def proxy(
     testbed: Testbed,
     folder: Path,
     groups: Sequence[Sequence[int]],
-    policy: Stock | BalancingPolicy,
-    seed: int,
+    policy: str | BalancingPolicy,
+    seed: int = 0,
+    options: Proxy | None = None,
 ) -> Iterator[tuple[Process, int]]:
     """Nginx, sending /groupN/ to the Nth group of ports. Yields the process and its port."""
     folder.mkdir()
-    if lua := isinstance(policy, BalancingPolicy):
-        policy.save(folder / "policy.json")
-    port = free_port()
-    values = {"lua": lua, "stock": policy, "groups": groups, "port": port, "seed": seed}
+    port, equal = free_port(), {str(position + 1): 1 for position in range(len(groups[0]))}
+    upstreams = {
+        f"group{number}": [(name, "127.0.0.1", at) for name, at in zip(equal, ports, strict=True)]
+        for number, ports in enumerate(groups)
+    }
+    values = {"upstreams": upstreams, "port": port, "options": options or Proxy()}
+    if isinstance(policy, str) and policy.partition(":")[0] in STOCK:
+        weights = spec_weights(policy, equal)
+        scale = 1 if all(weight == int(weight) for weight in weights.values()) else 1000
+        weights = {name: weight * scale for name, weight in weights.items()}
+        values |= {"lua": False, "directive": STOCK[policy.partition(":")[0]], "weights": weights}
+    else:
+        file = balancing_spec(policy, equal)[0] if isinstance(policy, str) else policy
+        file.save(folder / "policy.json")
+        values |= {"lua": True, "policy_file": "policy.json", "seed": seed}
     with nginx(testbed, folder, "proxy.conf.j2", **values) as process:
         # Nginx writes this once its port is bound, so a stranger on the port cannot pass for it.
         process.wait_ready((folder / "nginx.pid").exists)
@@ -85,8 +114,8 @@ def cache(
     if policy:
         policy.save(folder / "policy.json")
     module = policy and programs.redis_module / "harvest.so"
-    config = templates.get_template("redis.conf.j2").render(
-        port=port, settings=settings, module=module, seed=seed, log=log
+    config = render(
+        "redis.conf.j2", port=port, settings=settings, module=module, seed=seed, log=log
     )
     (folder / "redis.conf").write_text(config, encoding="utf-8")
     argv = [programs.redis, "redis.conf"]

@@ -24,8 +24,8 @@ function M.seed(seed)
     math.randomseed(seed * 1024 + ngx.worker.id())
 end
 
--- For log_by_lua. The counter is kept in a variable because an internal redirect wipes ngx.ctx.
-function M.release()
+-- The counter is kept in a variable because an internal redirect wipes ngx.ctx.
+local function uncount()
     local counter = ngx.var.harvest_counter
     if counter and counter ~= "" then
         open:incr(counter, -1)
@@ -33,9 +33,18 @@ function M.release()
     end
 end
 
+-- For log_by_lua. Each worker learns latencies from its own responses.
+function M.release()
+    uncount()
+    local context, now = ngx.ctx, ngx.now()
+    if context.harvest_server and ngx.status < 499 then
+        Policy.observe(context.harvest_server, now - context.harvest_sent, now)
+    end
+end
+
 -- For balancer_by_lua, which runs again on each retry.
 function M.balance(upstream)
-    M.release()
+    uncount()
     local policy, context = policies[upstream], ngx.ctx
     local is_retry = context.harvest_tried ~= nil
     local tried = context.harvest_tried or {}
@@ -47,10 +56,11 @@ function M.balance(upstream)
         seen[i] = server.connections
         if not tried[server] then candidates[#candidates + 1] = server end
     end
-    local server, propensity = policy:choose(candidates, math.random)
+    local server, propensity = policy:choose(candidates, ngx.now(), math.random)
     if not server then return ngx.exit(ngx.ERROR) end
 
     tried[server] = true
+    context.harvest_server, context.harvest_sent = server, ngx.now()
     if #candidates > 1 then ngx_balancer.set_more_tries(1) end
     assert(ngx_balancer.set_current_peer(server.host, server.port))
     open:incr(server.counter, 1, 0)

@@ -1,7 +1,11 @@
 -- The Lua interpreter of balancing policies. Its twin is harvest/policies/balancing.py.
 local cjson = require "cjson"
 
-local FEATURES = { connections = true }
+local FEATURES = { connections = true, average_time = true, peak_ewma = true }
+-- As in Nginx's least_time.
+local NEW_SAMPLE_WEIGHT, BUCKET, SLOWEST_AVERAGE, SECONDS_TO_HALVE = 0.05, 0.02, 5, 11
+-- As in Finagle's Peak-EWMA.
+local PEAK_DECAY, UNHEARD_PENALTY = 10, 1e6
 
 local function normalised(mass)
     local total = 0
@@ -17,6 +21,20 @@ function rules.lowest(score)
     local least, mass = math.min(unpack(score)), {}
     for i = 1, #score do mass[i] = score[i] == least and 1 or 0 end
     return normalised(mass)
+end
+
+-- Nginx's smooth weighted round robin, among the lowest scores.
+function rules.rotation(score, servers)
+    local least, chance, total, next_up = math.min(unpack(score)), {}, 0, nil
+    for i, server in ipairs(servers) do
+        chance[i] = 0
+        if score[i] == least then
+            server.credit, total = server.credit + server.weight, total + server.weight
+            if not next_up or server.credit > servers[next_up].credit then next_up = i end
+        end
+    end
+    servers[next_up].credit, chance[next_up] = servers[next_up].credit - total, 1
+    return chance
 end
 
 function rules.weighted(score, servers)
@@ -43,7 +61,13 @@ function rules.best_of_two(score, servers)
     return chance
 end
 
-local function score_of(server)
+local function score_of(server, now)
+    local silence = now - server.heard_at
+    local average = server.average * 0.5 ^ math.floor(silence / SECONDS_TO_HALVE)
+    server.average_time = math.min(math.floor(average / BUCKET + 1) * BUCKET, SLOWEST_AVERAGE)
+    local unheard = server.peak == 0 and server.connections > 0
+    server.peak_ewma = unheard and UNHEARD_PENALTY or server.peak * math.exp(-silence / PEAK_DECAY)
+
     local total = 0
     for _, term in ipairs(server.terms) do
         local value = term.weight
@@ -67,7 +91,10 @@ function Policy.load(path, names)
     local servers, by_name = {}, {}
     for i, name in ipairs(names) do
         local weight = (spec.rule.weights or {})[name] or 1
-        servers[i] = { name = name, terms = {}, connections = 0, factor = 1, weight = weight }
+        servers[i] = {
+            name = name, weight = weight, terms = {},
+            connections = 0, average = 0, peak = 0, heard_at = 0, credit = 0, factor = 1,
+        }
         by_name[name] = servers[i]
     end
     local other_servers = path .. ": the policy is for other servers"
@@ -85,9 +112,18 @@ function Policy.load(path, names)
     return setmetatable({ rule = spec.rule, servers = servers, requests = 0 }, Policy)
 end
 
--- Choose among `candidates`, some of self.servers, by the features that the caller set on them.
+-- Learn of a response.
+function Policy.observe(server, latency, now)
+    local average, kept = server.average, math.exp((server.heard_at - now) / PEAK_DECAY)
+    local peak = server.peak * kept
+    server.average = average > 0 and average + NEW_SAMPLE_WEIGHT * (latency - average) or latency
+    server.peak = latency > peak and latency or peak + latency * (1 - kept)
+    server.heard_at = now
+end
+
+-- Choose among `candidates`, some of self.servers, whose connections the caller has set.
 -- Returns the server and its propensity, or nil if the policy will use none of them.
-function Policy:choose(candidates, draw)
+function Policy:choose(candidates, now, draw)
     local rule = self.rule
     if rule.kind == "random_weights" and self.requests % rule.every == 0 then
         for _, server in ipairs(self.servers) do server.factor = rule.spread ^ draw() end
@@ -95,7 +131,7 @@ function Policy:choose(candidates, draw)
     self.requests = self.requests + 1
 
     local score = {}
-    for i, server in ipairs(candidates) do score[i] = score_of(server) end
+    for i, server in ipairs(candidates) do score[i] = score_of(server, now) end
     local chance = rules[rule.kind](score, candidates)
     local target, passed, chosen = draw(), 0, nil
     for i = 1, #chance do

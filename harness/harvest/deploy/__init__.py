@@ -1,0 +1,1 @@
+"""Config for a user's own servers."""

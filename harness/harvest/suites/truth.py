@@ -1,0 +1,50 @@
+"""Reads back what a deployment did, and sets estimates beside it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from harvest.estimators.results import Estimate
+from harvest.logs.nginx import read_access_log
+from harvest.logs.upstreams import UpstreamLog, one_upstream
+
+# A timer-driven backend answers 503 when its queue has run away.
+OVERLOADED_SHARE = 0.005
+
+
+def read_deployment(folder: Path) -> UpstreamLog:
+    """Through the same reader as a user's log. Servers are named by position."""
+    return one_upstream(
+        read_access_log(folder / "access.log.gz", folder / "nginx.conf"), replicas=True
+    )
+
+
+def online_cells(folder: Path, warmup: float) -> dict[str, Any]:
+    log = read_deployment(folder)
+    requests = pl.concat([log.decisions, log.refused], how="diagonal_relaxed")
+    requests = requests.filter(pl.col("arrival") >= pl.col("arrival").min() + 1000 * warmup)
+    latency = requests["latency"].to_numpy()
+    return {
+        "online": float(latency.mean()),
+        "online_p99": float(np.quantile(latency, 0.99)),
+        "online_error_rate": float(requests["failed"].to_numpy().mean()),
+        "online_overloaded": bool((requests["status"].to_numpy() == 503).mean() > OVERLOADED_SHARE),
+    }
+
+
+def compared(estimates: Sequence[Estimate], online: dict[str, Any]) -> list[dict[str, Any]]:
+    keys = ("policy", "estimator", "mean", "low", "high", "p99", "error_rate", "verdict", "reason")
+    return [{key: estimate.row()[key] for key in keys} | online for estimate in estimates]
+
+
+def mean_text(row: dict[str, Any]) -> str:
+    if row["mean"] is None:
+        return "overloaded" if row["verdict"] == "overloaded" else "–"
+    return f"{row['mean']:.3f}"
+
+
+def online_text(row: dict[str, Any]) -> str:
+    return "overloaded" if row["online_overloaded"] else f"{row['online']:.3f}"
