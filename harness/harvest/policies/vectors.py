@@ -42,7 +42,7 @@ def balancing_vector(
         balancing.observe(memory, responder, latency, now)
         memory[:, balancing.CONNECTIONS] = connections
         chosen = balancing.choose(program, memory, everyone, now, turn, draws)
-        vector.choices.append((servers[chosen], memory[chosen, balancing.CHANCE]))
+        vector.choices.append((servers[chosen], float(memory[chosen, balancing.CHANCE])))
     return vector
 
 
