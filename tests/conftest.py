@@ -21,6 +21,11 @@ def testbed(tmp_path_factory):
         yield opened
 
 
+@pytest.fixture(scope="session")
+def examples():
+    return Path(__file__).parents[1] / "examples"
+
+
 class Command:
     path = HARVEST
 

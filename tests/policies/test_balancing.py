@@ -3,13 +3,13 @@ import pytest
 
 from harvest import InputError
 from harvest.policies import catalogue
-from harvest.policies.balancing import Balancer, probabilities
+from harvest.policies.balancing import CHANCE, COLUMNS, SCORE, along_log, choose, observe, program_for, score
 
 EQUAL = dict.fromkeys("abc", 1)
 
 
 def chances(policy, connections):
-    return probabilities(policy, list("abc"), np.array([connections], dtype=float))[0]
+    return along_log(program_for(policy, list("abc")), np.array([connections], dtype=float))[0]
 
 
 @pytest.mark.parametrize(
@@ -29,11 +29,31 @@ def test_rules_give_the_chances_worked_out_on_paper(policy, connections, expecte
     assert chances(policy, connections) == pytest.approx(expected)
 
 
+def choices(policy, servers, all_draws):
+    program, memory = program_for(policy, servers), np.zeros((len(servers), COLUMNS))
+    for turn, draws in enumerate(all_draws):
+        chosen = choose(program, memory, np.ones(len(servers), bool), 0.0, turn, np.array(draws))
+        yield servers[chosen], memory[chosen, CHANCE]
+
+
 def test_random_weights_hold_for_their_stretch_and_then_change():
-    balancer = Balancer(catalogue.random_weights(every=2, spread=9), ["a", "b"])
-    assert balancer.choose([0, 0], iter([0.5, 0.0, 0.7])) == ("a", 0.75)
-    assert balancer.choose([0, 0], iter([0.8])) == ("b", 0.25)
-    assert balancer.choose([0, 0], iter([0.0, 0.0, 0.2])) == ("a", 0.5)
+    draws = [[0.5, 0.0, 0.7], [0.8], [0.0, 0.0, 0.2]]
+    made = list(choices(catalogue.random_weights(every=2, spread=9), "ab", draws))
+    assert made == [("a", 0.75), ("b", 0.25), ("a", 0.5)]
+
+
+def test_round_robin_is_nginxs_smooth_rotation():
+    made = choices(catalogue.round_robin({"a": 5, "b": 1, "c": 1}), "abc", [[0.0]] * 7)
+    assert "".join(server for server, _ in made) == "aabacaa"
+
+
+def test_least_time_averages_slowly_and_peak_ewma_jumps():
+    memory = np.zeros((1, COLUMNS))
+    observe(memory, 0, 0.1, 0.0)
+    observe(memory, 0, 1.1, 0.0)
+    for policy, expected in [(catalogue.least_time, 0.16), (catalogue.peak_ewma, 1.1)]:
+        score(program_for(policy({"a": 1}), "a"), memory, 0.0)
+        assert memory[0, SCORE] == pytest.approx(expected)
 
 
 def test_a_policy_for_other_servers_is_refused():

@@ -21,7 +21,8 @@ from harvest.policies.file import (
 )
 from harvest.policies.vectors import Vector
 from harvest.testbed.conformance import c_disagreements, lua_disagreements
-from harvest.testbed.programs import SERVICES
+from harvest.deploy.templates import SERVICES
+from harvest.policies.specs import BALANCERS
 
 MODULE = SERVICES / "redis/module"
 WEIGHTS = {"a": 1, "b": 2, "c": 5}
@@ -57,8 +58,7 @@ def sanitized(tmp_path_factory):
 @pytest.mark.parametrize(
     "policy",
     [
-        catalogue.least_conn(WEIGHTS),
-        catalogue.random_two(WEIGHTS),
+        *(build(WEIGHTS) for build in BALANCERS.values()),
         catalogue.weighted_random({"a": 3, "c": 1}),
         catalogue.random_weights(every=7, spread=20),
         QUADRATIC,

@@ -23,6 +23,7 @@ def test_a_quick_run_gives_both_tables(finished):
     table2, table3 = ({r["policy"]: r for r in summary[s]["rows"]} for s in ("table2", "table3"))
     assert list(table2) == ["random", "least_loaded", "send_to_1", "cb"]
     assert table2["send_to_1"]["online"] > 1.4 * table2["send_to_1"]["ips"]
+    assert table2["send_to_1"]["replay"] == pytest.approx(table2["send_to_1"]["online"], rel=0.15)
     assert table3["freq_size"]["online"] > table3["random"]["online"] + 0.05
 
 
@@ -42,6 +43,23 @@ def test_report_finds_the_same_from_the_raw_files(command, finished, tmp_path):
     moved = shutil.copytree(out / "table2/latest", tmp_path / "moved")
     (moved / "summary.json").unlink()
     assert command.json("report", moved) == summary
+
+
+def test_a_users_own_scenario_is_logged_estimated_and_deployed(command, tmp_path):
+    (tmp_path / "mine.toml").write_text("""
+        rate = 60
+        policies = ["least_time", "random:1=3,2=1"]
+        servers = [{ work = 0.03, workers = 2 }, { work = 0.06, cores = 4, fails = 0.01 }]
+        requests = [{ name = "items", spread = 0.3 }]
+        database = { connections = 4, query = 0.002 }
+        faults = { every = 5, seconds = 0.3, kinds = ["slow", "pause"] }
+    """)
+    scenarios = "--scenario", tmp_path / "mine.toml", "--scenario", "gunicorn"
+    found = command.json("run", "accuracy", *scenarios, "--quick", "--runtime", "native", "--out", tmp_path)
+    replays = [row for row in found["accuracy"]["rows"] if row["estimator"] == "replay"]
+    assert [row["scenario"] for row in replays] == ["mine"] * 2 + ["gunicorn"] * 4
+    assert all(0.6 < row["mean"] / row["online"] < 1.6 for row in replays)
+    assert len(list(tmp_path.glob("accuracy/latest/accuracy/round-1/mine-log/faults.csv"))) == 1
 
 
 def test_bad_requests_are_refused_before_anything_starts(command, tmp_path):

@@ -17,7 +17,7 @@ def busy_port(monkeypatch):
 def test_nginx_on_a_busy_port_says_so(testbed, tmp_path, busy_port):
     with (
         pytest.raises(RunError, match="Address already in use"),
-        servers.proxy(testbed, tmp_path / "nginx", [[1]], servers.Stock(), 0),
+        servers.proxy(testbed, tmp_path / "nginx", [[1]], "random"),
     ):
         pass
 

@@ -7,10 +7,16 @@ from harvest import RunError
 from harvest.logs.nginx import read_access_log
 from harvest.logs.upstreams import one_upstream
 from harvest.policies import catalogue
+from harvest.policies.file import BalancingPolicy, Lowest, ServerTerm
 from harvest.testbed import servers
 from harvest.testbed.processes import free_port
+from harvest.testbed.scenario import Server
 
-EQUAL = {"1": 1, "2": 1}
+LEAST_LOADED = BalancingPolicy(score=[ServerTerm(weight=1, features=["connections"])], rule=Lowest())
+
+
+def backend(work):
+    return Server(work=work).model_dump() | {"database": None, "faults": []}
 
 
 def get(port):
@@ -22,9 +28,9 @@ def read(folder):
 
 
 def test_least_connections_spreads_simultaneous_requests_and_logs_propensities(testbed, tmp_path):
-    policy = catalogue.least_conn(EQUAL)
+    policy = LEAST_LOADED
     with (
-        servers.backends(testbed, tmp_path, [{"base": 0.6, "slope": 0}] * 2) as (_, ports),
+        servers.backends(testbed, tmp_path, [backend(0.6)] * 2) as (_, ports),
         servers.proxy(testbed, tmp_path / "nginx", [ports], policy, 0) as (_, port),
         ThreadPoolExecutor(8) as pool,
     ):
@@ -35,9 +41,9 @@ def test_least_connections_spreads_simultaneous_requests_and_logs_propensities(t
 
 
 def test_a_retry_goes_elsewhere_and_leaks_no_count(testbed, tmp_path):
-    policy = catalogue.least_conn(EQUAL)
+    policy = LEAST_LOADED
     with (
-        servers.backends(testbed, tmp_path, [{"base": 0, "slope": 0}]) as (_, ports),
+        servers.backends(testbed, tmp_path, [backend(0.001)]) as (_, ports),
         servers.proxy(testbed, tmp_path / "nginx", [[free_port(), *ports]], policy, 0) as (_, port),
     ):
         assert {get(port) for _ in range(20)} == {200}
