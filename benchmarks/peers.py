@@ -34,7 +34,9 @@ def harvest_side():
     policies = {str(number): pd.DataFrame(target) for number, target in enumerate(targets)}
     evaluate = harvest.evaluate
     return {
-        name: lambda name=name: evaluate(table, policies, estimators=[name], predictions="model_").results["mean"]
+        name: lambda name=name: evaluate(
+            table, policies, estimators=[name], predictions="model_"
+        ).results["mean"]
         for name in ("ips", "snips", "dm", "dr")
     }
 
@@ -64,12 +66,16 @@ def obp_side():
         "dr": ope.DoublyRobust,
     }
     return {
-        name: lambda kind=kind: [kind().estimate_policy_value(action_dist=t[:, :, None], **logged) for t in targets]
+        name: lambda kind=kind: [
+            kind().estimate_policy_value(action_dist=t[:, :, None], **logged) for t in targets
+        ]
         for name, kind in kinds.items()
     }
 
 
-for name, estimate in {"harvest": harvest_side, "vw": vw_side, "obp": obp_side}[sys.argv[1]]().items():
+for name, estimate in {"harvest": harvest_side, "vw": vw_side, "obp": obp_side}[
+    sys.argv[1]
+]().items():
     start = time.perf_counter()
     values = " ".join(f"{value:.12f}" for value in estimate())
     print(f"{name:6}{values}  {time.perf_counter() - start:.2f} s")

@@ -16,7 +16,9 @@ def sample(examples):
 
 def test_inspect_prints_every_server(command, sample):
     shown = command("nginx", "inspect", *sample).stdout
-    assert all(server["server"] in shown for server in command.json("nginx", "inspect", *sample)["servers"])
+    assert all(
+        server["server"] in shown for server in command.json("nginx", "inspect", *sample)["servers"]
+    )
 
 
 def test_evaluate_recommends_and_writes_a_page(command, sample, tmp_path):
@@ -35,11 +37,15 @@ def test_the_table_commands_print(command, examples):
 def test_a_users_text_stays_text_in_a_page(tmp_path):
     name = "<script>alert(1)</script> $x^$"
     facts = {"outcome": "cost", "logged_mean": 1.0, "decisions": 1, "context": [name]}
-    harvest.write_report(Evaluation([Estimate(name, "dr", "supported", "", 1.0)], name, facts, []), tmp_path / "page")
+    harvest.write_report(
+        Evaluation([Estimate(name, "dr", "supported", "", 1.0)], name, facts, []), tmp_path / "page"
+    )
     assert "<script>" not in (tmp_path / "page").read_text()
 
 
-@pytest.mark.parametrize("path", sorted((Path(__file__).parents[1] / "stored").glob("*.json")), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "path", sorted((Path(__file__).parents[1] / "stored").glob("*.json")), ids=lambda p: p.name
+)
 def test_stored_policy_files_still_open(path):
     stored = json.loads(path.read_text())
     assert harvest.load_policy(path).model_dump(mode="json", exclude_unset=True) == stored

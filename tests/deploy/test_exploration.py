@@ -16,7 +16,9 @@ def test_random_weights_are_served_and_their_propensities_logged(testbed, tmp_pa
     (tmp_path / "old.conf").write_text(
         f"upstream app {{ least_conn; server 127.0.0.1:{one} weight=2; server 127.0.0.1:{two}; keepalive 4; }}"
     )
-    written = harvest.nginx.explore(tmp_path / "old.conf", tmp_path / "explore.conf", lua=lua, every=10, seed=0)
+    written = harvest.nginx.explore(
+        tmp_path / "old.conf", tmp_path / "explore.conf", lua=lua, every=10, seed=0
+    )
     modules = testbed.programs.nginx_modules
     (tmp_path / "nginx.conf").write_text(f"""
         load_module {modules}/ndk_http_module.so; load_module {modules}/ngx_http_lua_module.so;
@@ -30,16 +32,23 @@ def test_random_weights_are_served_and_their_propensities_logged(testbed, tmp_pa
             server {{ listen 127.0.0.1:{front}; access_log access.log mine; location / {{ proxy_pass http://app; }} }}
         }}""")
     argv = [testbed.programs.nginx, "-p", ".", "-c", "nginx.conf", "-e", "stderr"]
-    with testbed.nginx.running("nginx", argv, tmp_path, testbed.programs.env) as nginx, requests.Session() as client:
+    with (
+        testbed.nginx.running("nginx", argv, tmp_path, testbed.programs.env) as nginx,
+        requests.Session() as client,
+    ):
         nginx.wait_ready((tmp_path / "nginx.pid").exists)
         assert all(client.get(f"http://127.0.0.1:{front}/", timeout=10).ok for _ in range(300))
 
-    decisions = one_upstream(read_access_log(tmp_path / "access.log", tmp_path / "nginx.conf")).decisions
+    decisions = one_upstream(
+        read_access_log(tmp_path / "access.log", tmp_path / "nginx.conf")
+    ).decisions
     assert (1 / decisions["propensity"]).mean() == pytest.approx(2, rel=0.3)
     if lua:
         assert decisions["propensity"].n_unique() > 25
     else:
-        assert dict(decisions["address", "propensity"].iter_rows()) == pytest.approx(written["shares"], rel=1e-5)
+        assert dict(decisions["address", "propensity"].iter_rows()) == pytest.approx(
+            written["shares"], rel=1e-5
+        )
 
 
 @pytest.mark.parametrize(
@@ -59,6 +68,8 @@ def test_what_cannot_be_explored_is_refused(tmp_path, block, message):
 def test_it_overwrites_only_its_own_file(tmp_path):
     conf = tmp_path / "nginx.conf"
     conf.write_text("upstream app { server 192.0.2.1; server 192.0.2.2; }")
-    assert harvest.nginx.explore(conf, tmp_path / "out") != harvest.nginx.explore(tmp_path / "out", tmp_path / "out", spread=1)
+    assert harvest.nginx.explore(conf, tmp_path / "out") != harvest.nginx.explore(
+        tmp_path / "out", tmp_path / "out", spread=1
+    )
     with pytest.raises(InputError, match="did not write it"):
         harvest.nginx.explore(conf, conf)

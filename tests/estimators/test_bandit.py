@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
-import pytest
 import polars as pl
+import pytest
 from scipy.optimize import brentq
 from scipy.signal import lfilter
 from scipy.stats import lognorm
@@ -63,7 +63,9 @@ def test_doubly_robust_may_leave_the_range_of_costs_and_says_why():
 @pytest.mark.parametrize("probability", [None, "none"])
 def test_every_estimator_undoes_confounding(probability):
     columns = Columns(probability=probability)
-    found = harvest.evaluate(confounded(), ["only:B"], estimators=ALL, quantiles=[0.5], columns=columns)
+    found = harvest.evaluate(
+        confounded(), ["only:B"], estimators=ALL, quantiles=[0.5], columns=columns
+    )
     assert found.facts["probabilities"] == ("regression" if probability else "log")
     # Under B the cost is uniform on 0.75 to 2.25 or on 1.25 to 3.75, with equal chance.
     for row in found.results.to_dict("records"):
@@ -78,21 +80,32 @@ def test_a_reward_is_a_cost_turned_over():
     cost = harvest.evaluate(log, quantiles=[0.01])
     reward = harvest.evaluate(log.assign(reward=-log.pop("cost")))
     assert reward.recommended == cost.recommended
-    for own, other in [("mean", "mean"), ("low", "high"), ("difference_high", "difference_low"), ("p99", "p1")]:
+    for own, other in [
+        ("mean", "mean"),
+        ("low", "high"),
+        ("difference_high", "difference_low"),
+        ("p99", "p1"),
+    ]:
         assert list(reward.results[own]) == pytest.approx(list(-cost.results[other]))
 
 
 def test_policies_may_be_series_frames_or_columns():
     log = confounded(1000)
     log["mine"] = np.where(log["job"] == "big", "B", "A")
-    policies = {"series": log["mine"], "frame": pd.get_dummies(log["mine"]), "column": "column:mine"}
+    policies = {
+        "series": log["mine"],
+        "frame": pd.get_dummies(log["mine"]),
+        "column": "column:mine",
+    }
     assert harvest.evaluate(log, policies, estimators=["ips"]).results["mean"].nunique() == 1
 
 
 @pytest.mark.parametrize("probability", [None, "none"])
 def test_a_rule_that_never_explored_answers_only_for_itself(probability):
     log = confounded().query("probability > 0.5").assign(probability=1)
-    found = harvest.evaluate(log, ["only:B", "column:action"], columns=Columns(probability=probability))
+    found = harvest.evaluate(
+        log, ["only:B", "column:action"], columns=Columns(probability=probability)
+    )
     assert found.estimates[0].mean is None
     assert found.estimates[1].mean == pytest.approx(log["cost"].mean(), rel=0.01)
 
@@ -113,7 +126,9 @@ def test_intervals_cover_the_truth_on_autocorrelated_data(estimator, memory):
         action = (random.random(count) < 0.4).astype(int)
         cost = (1 + action) * np.exp(0.3 * drift[1000:] + 0.4 * random.normal(size=count) - 0.125)
         log = Decisions(["A", "B"], action, cost, pl.DataFrame())
-        found = OffPolicy(log, from_log(log, np.where(action, 0.4, 0.6))).estimate("", target, estimator)
+        found = OffPolicy(log, from_log(log, np.where(action, 0.4, 0.6))).estimate(
+            "", target, estimator
+        )
         covered += found.low <= 1.8 <= found.high
         tails += found.p99_low <= TRUE_P99 <= found.p99_high
     print(f"coverage {estimator} {memory}: mean {covered / trials}, p99 {tails / trials}")
@@ -134,11 +149,15 @@ def test_a_trained_policy_is_scored_only_on_rows_it_never_saw(command, tmp_path)
 
 def test_training_does_not_overwrite_its_input(command, tmp_path):
     (tmp_path / "log.csv").write_text("action,cost\n")
-    assert "is an input" in command.refusal("train", tmp_path / "log.csv", "--out", tmp_path / "log.csv")
+    assert "is an input" in command.refusal(
+        "train", tmp_path / "log.csv", "--out", tmp_path / "log.csv"
+    )
 
 
 def test_the_plan_follows_equation_1():
     (row,) = harvest.plan([10**6], epsilon=0.04, decisions=1_700_000).to_dict("records")
     assert row["off_policy"] == pytest.approx(np.sqrt(2 / 68_000 * np.log(2e7)))
     assert row["ab_test"] == pytest.approx(2 * np.sqrt(10 / 17 * np.log(2e7)))
-    assert harvest.plan([10**6], epsilon=0.04, error=row["off_policy"])["off_policy"][0] == pytest.approx(1.7e6)
+    assert harvest.plan([10**6], epsilon=0.04, error=row["off_policy"])["off_policy"][
+        0
+    ] == pytest.approx(1.7e6)

@@ -18,7 +18,9 @@ def simulate(policy, traffic=1, slow_after=np.inf, pause=(0, 0)):
     random = np.random.default_rng(0)
     arrivals = random.exponential(1 / RATE / traffic, COUNT).cumsum()
     free, ends, rows = [[0.0] * count for count in WORKERS], ([], []), []
-    for turn, (now, size, luck) in enumerate(zip(arrivals, random.lognormal(-0.125, 0.5, COUNT), random.random(COUNT), strict=True)):
+    for turn, (now, size, luck) in enumerate(
+        zip(arrivals, random.lognormal(-0.125, 0.5, COUNT), random.random(COUNT), strict=True)
+    ):
         for open_ in ends:
             while open_ and open_[0] <= now:
                 heapq.heappop(open_)
@@ -45,14 +47,22 @@ def truth(policy, **changes):
 @pytest.fixture
 def ask(tmp_path):
     def ask(logging, policies, whole_seconds=False, world=None, rows=None, method=None, **options):
-        stamp = (lambda t: datetime.fromtimestamp(int(t), UTC).isoformat()) if whole_seconds else "{:.3f}".format
+        stamp = (
+            (lambda t: datetime.fromtimestamp(int(t), UTC).isoformat())
+            if whole_seconds
+            else "{:.3f}".format
+        )
         rows = rows or simulate(logging, **world or {})
-        (tmp_path / "log").write_text("".join(f"{stamp(EPOCH + end)} 200 {took:.3f} {SERVERS[s]}\n" for end, took, s in rows))
+        (tmp_path / "log").write_text(
+            "".join(f"{stamp(EPOCH + end)} 200 {took:.3f} {SERVERS[s]}\n" for end, took, s in rows)
+        )
         method = {"round_robin": ""}.get(logging, f"{logging};") if method is None else method
         (tmp_path / "conf").write_text(f"""
             log_format f '{"$time_iso8601" if whole_seconds else "$msec"} $status $request_time $upstream_addr';
             upstream app {{ {method} server {A}; server {B}; server 192.0.2.3:80 down; }}""")
-        return harvest.nginx.evaluate(tmp_path / "log", conf=tmp_path / "conf", policies=policies, **options)
+        return harvest.nginx.evaluate(
+            tmp_path / "log", conf=tmp_path / "conf", policies=policies, **options
+        )
 
     return ask
 
@@ -62,9 +72,15 @@ def ask(tmp_path):
     [("random", False), ("random", True), ("round_robin", False), ("least_conn", False)],
 )
 def test_it_finds_the_pools_and_predicts_other_policies(ask, logging, whole_seconds):
-    found = ask(logging, ["least_conn", "round_robin", f"random:{A}=3,{B}=2", f"only:{B}"], whole_seconds)
-    assert [s["model"] for s in found.facts["replay"]["servers"]] == [f"a pool of {n} worker(s)" for n in WORKERS]
-    for estimate, policy in zip(found.estimates, ["least_conn", "round_robin", "mostly_a"], strict=False):
+    found = ask(
+        logging, ["least_conn", "round_robin", f"random:{A}=3,{B}=2", f"only:{B}"], whole_seconds
+    )
+    assert [s["model"] for s in found.facts["replay"]["servers"]] == [
+        f"a pool of {n} worker(s)" for n in WORKERS
+    ]
+    for estimate, policy in zip(
+        found.estimates, ["least_conn", "round_robin", "mostly_a"], strict=False
+    ):
         assert estimate.mean == pytest.approx(truth(policy), rel=0.06)
         assert estimate.low < truth(policy) < estimate.high
     assert (found.estimates[3].verdict, found.estimates[3].mean) == ("overloaded", None)
@@ -78,7 +94,8 @@ def test_more_traffic_and_fewer_servers(ask):
 
 
 @pytest.mark.parametrize(
-    ("world", "incident"), [({"slow_after": 150}, "speed_changes"), ({"pause": (100, 103)}, "pauses")]
+    ("world", "incident"),
+    [({"slow_after": 150}, "speed_changes"), ({"pause": (100, 103)}, "pauses")],
 )
 def test_incidents_are_found_and_replayed(ask, world, incident):
     found = ask("random", ["least_conn"], world=world)
@@ -87,7 +104,15 @@ def test_incidents_are_found_and_replayed(ask, world, incident):
 
 
 def test_faults_caused_on_purpose_are_left_out_of_the_answer(ask):
-    faults = pd.DataFrame({"server": [A], "kind": ["slow"], "start": [EPOCH + 150], "end": [EPOCH + 999], "factor": [1.5]})
+    faults = pd.DataFrame(
+        {
+            "server": [A],
+            "kind": ["slow"],
+            "start": [EPOCH + 150],
+            "end": [EPOCH + 999],
+            "factor": [1.5],
+        }
+    )
     (estimate,) = ask("random", ["least_conn"], world={"slow_after": 150}, faults=faults).estimates
     assert estimate.mean == pytest.approx(truth("least_conn"), rel=0.04)
 
@@ -107,7 +132,11 @@ def test_bandit_estimators_miss_the_queue_and_say_so(ask):
     ips, sequence, robust = found.estimates
     assert found.facts["probabilities"] == "config"
     assert ips.mean < sequence.mean < 1
-    assert [ips.verdict, sequence.verdict, robust.verdict] == ["extrapolated", "extrapolated", "overloaded"]
+    assert [ips.verdict, sequence.verdict, robust.verdict] == [
+        "extrapolated",
+        "extrapolated",
+        "overloaded",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -129,11 +158,15 @@ def test_no_probability_is_invented(ask, logging, method, source, words):
 
 @pytest.mark.parametrize("count", [1, 5, 40, 200])
 def test_a_tiny_log_supports_nothing(ask, count):
-    found = ask("random", [], rows=simulate("random")[:count], estimators=["replay", "dr", "sequence_dr"])
+    found = ask(
+        "random", [], rows=simulate("random")[:count], estimators=["replay", "dr", "sequence_dr"]
+    )
     assert "supported" not in set(found.results["verdict"])
 
 
-@pytest.mark.parametrize("spec", ["fastest", "only:nowhere", f"random:{A}=-1", f"random:{A}=0,{B}=0"])
+@pytest.mark.parametrize(
+    "spec", ["fastest", "only:nowhere", f"random:{A}=-1", f"random:{A}=0,{B}=0"]
+)
 def test_a_bad_policy_is_named(ask, spec):
     with pytest.raises(InputError, match=spec):
         ask("random", [spec], rows=simulate("random")[:50])

@@ -11,7 +11,9 @@ from harvest.logs.nginx import read_access_log
 from harvest.logs.nginx_format import COMBINED
 from harvest.logs.upstreams import one_upstream
 
-FORMAT = '$msec "$request" $status $request_time $upstream_addr $upstream_status $upstream_response_time'
+FORMAT = (
+    '$msec "$request" $status $request_time $upstream_addr $upstream_status $upstream_response_time'
+)
 A, B = "192.0.2.1:80", "192.0.2.2:80"
 
 
@@ -107,7 +109,7 @@ def test_the_combined_format_gets_the_line_to_add(write):
 
 
 def test_a_format_that_fits_few_lines_shows_the_first_misfit(write):
-    with pytest.raises(InputError, match="(?s)fits only 1 of 9.*line 2.*GET /other"):
+    with pytest.raises(InputError, match=r"(?s)fits only 1 of 9.*line 2.*GET /other"):
         read(write(line(), *["GET /other 200"] * 9))
 
 
@@ -120,7 +122,9 @@ def test_a_damaged_archive_is_named(tmp_path):
 def test_classes_keep_routes_and_drop_what_identifies(write):
     paths = [f"/users/{name}/orders?token=SECRET" for name in ("ada", "bo@x.org", "17", "eve")]
     paths += [f"/v2/items/{n:032x}" for n in range(9, 14)]
-    found = harvest.nginx.inspect(write(*(line(request=f"GET {p}") for p in paths)), log_format=FORMAT)
+    found = harvest.nginx.inspect(
+        write(*(line(request=f"GET {p}") for p in paths)), log_format=FORMAT
+    )
     assert list(found.classes["class"]) == ["GET /v2/items/*", "GET /users/*/orders"]
     assert "SECRET" not in json.dumps(found.summary())
 

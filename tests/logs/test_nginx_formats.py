@@ -37,7 +37,10 @@ def has_ipv6():
 
 @pytest.fixture(scope="module")
 def written(testbed, tmp_path_factory):
-    folder, (front, back, dead) = tmp_path_factory.mktemp("formats"), (free_port() for _ in range(3))
+    folder, (front, back, dead) = (
+        tmp_path_factory.mktemp("formats"),
+        (free_port() for _ in range(3)),
+    )
     host = "[::1]" if has_ipv6() else "127.0.0.1"
     (folder / "conf.d").mkdir()
     (folder / "conf.d/formats.conf").write_text(

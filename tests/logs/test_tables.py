@@ -9,7 +9,12 @@ from harvest.logs.decisions import read_decision_table, to_decisions
 
 CLEAN = "zone,action,cost,probability\neu,A,0.25,0.5\nus,B,1200.5,0.25\neu,A,3,0.5\nus,B,4,0.25\n"
 FRAME = pd.DataFrame(
-    {"zone": ["eu", "us"] * 2, "action": ["A", "B"] * 2, "cost": [0.25, 1200.5, 3, 4], "probability": [0.5, 0.25] * 2}
+    {
+        "zone": ["eu", "us"] * 2,
+        "action": ["A", "B"] * 2,
+        "cost": [0.25, 1200.5, 3, 4],
+        "probability": [0.5, 0.25] * 2,
+    }
 )
 
 
@@ -20,7 +25,9 @@ def read(source, **names):
 @pytest.fixture
 def saved(tmp_path):
     def saved(content):
-        (tmp_path / "table").write_bytes(content if isinstance(content, bytes) else content.encode())
+        (tmp_path / "table").write_bytes(
+            content if isinstance(content, bytes) else content.encode()
+        )
         return tmp_path / "table"
 
     return saved
@@ -35,7 +42,9 @@ def saved(tmp_path):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"),
         CLEAN.replace("1200.5", '"1,200.5"').replace(",0.25\n", ",25%\n"),
-        "Export of 3 March, by zone\n\n" + CLEAN.replace("us,B,4", "\n,,,\nus,B,4") + "Total,,1207.75,\n",
+        "Export of 3 March, by zone\n\n"
+        + CLEAN.replace("us,B,4", "\n,,,\nus,B,4")
+        + "Total,,1207.75,\n",
         CLEAN.replace("action,cost", " Action , COST (s)").replace("A,3", " a ,3"),
         gzip.compress(CLEAN.encode()),
         FRAME.to_parquet(),
@@ -87,11 +96,17 @@ def test_identifiers_are_not_context():
 
 def test_vowpal_wabbits_plain_format(saved):
     got = read(saved("1:2:0.4 | a c:0.5\n3:-0.5:0.2 'tag|user b\n"))
-    assert (got.actions, got.cost.tolist(), got.propensity.tolist()) == (["1", "3"], [2, -0.5], [0.4, 0.2])
+    assert (got.actions, got.cost.tolist(), got.propensity.tolist()) == (
+        ["1", "3"],
+        [2, -0.5],
+        [0.4, 0.2],
+    )
     assert got.context.row(0, named=True) == {"a": 1, "c": 0.5, "user_b": 0}
 
 
 def test_vowpal_wabbits_multiline_format_with_changing_actions(saved):
-    got = read(saved("shared |u tom\n| news\n0:1:0.5 | sport\n\nshared |u ann\n0:0:0.5 | food\n| news\n"))
+    got = read(
+        saved("shared |u tom\n| news\n0:1:0.5 | sport\n\nshared |u ann\n0:0:0.5 | food\n| news\n")
+    )
     assert [got.actions[action] for action in got.action] == ["sport", "food"]
     assert got.offered.tolist() == [[False, True, True], [True, True, False]]

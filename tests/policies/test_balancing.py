@@ -3,7 +3,16 @@ import pytest
 
 from harvest import InputError
 from harvest.policies import catalogue
-from harvest.policies.balancing import CHANCE, COLUMNS, SCORE, along_log, choose, observe, program_for, score
+from harvest.policies.balancing import (
+    CHANCE,
+    COLUMNS,
+    SCORE,
+    along_log,
+    choose,
+    observe,
+    program_for,
+    score,
+)
 
 EQUAL = dict.fromkeys("abc", 1)
 

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harvest import InputError, load_policy
+from harvest.deploy.templates import SERVICES
 from harvest.policies import catalogue
 from harvest.policies.file import (
     BalancingPolicy,
@@ -19,10 +20,9 @@ from harvest.policies.file import (
     LowestOfSample,
     ServerTerm,
 )
+from harvest.policies.specs import BALANCERS
 from harvest.policies.vectors import Vector
 from harvest.testbed.conformance import c_disagreements, lua_disagreements
-from harvest.deploy.templates import SERVICES
-from harvest.policies.specs import BALANCERS
 
 MODULE = SERVICES / "redis/module"
 WEIGHTS = {"a": 1, "b": 2, "c": 5}

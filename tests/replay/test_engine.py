@@ -18,7 +18,7 @@ def serve(models, arrival, work, changes=(), rules=(0, 0, 10, 0), patience=np.in
             np.full(count, -1), np.ones(count, bool), np.full(count, float(patience)),
         ),
         engine.Servers(np.array(models, float), np.ones((width, 1)), np.array(changes, float).reshape(-1, 3), np.zeros(2), 500),
-        engine.Failures(np.zeros((width, 1)), np.zeros((width, 1)), np.zeros(width), np.zeros((width, 2))),
+        engine.Failures(np.zeros((width, 1)), np.zeros((width, 1)), np.zeros((width, 2)), np.zeros((width, 2))),
         engine.Proxy(np.array([rules] * width, float), **proxy),
         program_for(catalogue.round_robin(dict.fromkeys(names, 1)), names),
         0,

@@ -55,7 +55,9 @@ def test_a_users_own_scenario_is_logged_estimated_and_deployed(command, tmp_path
         faults = { every = 5, seconds = 0.3, kinds = ["slow", "pause"] }
     """)
     scenarios = "--scenario", tmp_path / "mine.toml", "--scenario", "gunicorn"
-    found = command.json("run", "accuracy", *scenarios, "--quick", "--runtime", "native", "--out", tmp_path)
+    found = command.json(
+        "run", "accuracy", *scenarios, "--quick", "--runtime", "native", "--out", tmp_path
+    )
     replays = [row for row in found["accuracy"]["rows"] if row["estimator"] == "replay"]
     assert [row["scenario"] for row in replays] == ["mine"] * 2 + ["gunicorn"] * 4
     assert all(0.6 < row["mean"] / row["online"] < 1.6 for row in replays)

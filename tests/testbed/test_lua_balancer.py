@@ -12,7 +12,9 @@ from harvest.testbed import servers
 from harvest.testbed.processes import free_port
 from harvest.testbed.scenario import Server
 
-LEAST_LOADED = BalancingPolicy(score=[ServerTerm(weight=1, features=["connections"])], rule=Lowest())
+LEAST_LOADED = BalancingPolicy(
+    score=[ServerTerm(weight=1, features=["connections"])], rule=Lowest()
+)
 
 
 def backend(work):

@@ -110,7 +110,7 @@ class Study:
 
     @cached_property
     def world(self) -> World:
-        retries = "off" not in self.log.upstream.next_upstream
+        retries = self.log.upstream.next_upstream
         return World(read_timeline(self.log), len(self.log.servers), retries, self.injected)
 
     @cached_property

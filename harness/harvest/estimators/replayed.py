@@ -22,6 +22,7 @@ LEAST_ERROR = 0.01
 # The log covers a load if this many attempts met at least as much.
 ATTEMPTS_TO_COVER = 3
 ATTEMPTS_AT_LIMIT = 10
+WELL_PAST = 1.25
 QUEUE_REACH = 2
 # A supported policy sends at most this share of requests into loads beyond that.
 MOST_UNCOVERED = 0.03
@@ -74,8 +75,10 @@ class Replayer:
         self.covered = np.zeros(world.width)
         for server, own in world.answered.items():
             loads, beliefs = np.sort(world.load[own]), world.beliefs[server]
-            # Once a log has shown a server at its limit, a longer queue is more of the same.
-            limited = [fit.model.limit <= loads[-ATTEMPTS_AT_LIMIT] for fit in beliefs.fits]
+            # Once a log has shown a server well past its limit, a longer queue is more of the same.
+            limited = [
+                WELL_PAST * fit.model.limit <= loads[-ATTEMPTS_AT_LIMIT] for fit in beliefs.fits
+            ]
             reach = QUEUE_REACH if np.average(limited, weights=beliefs.support) > 0.8 else 1
             self.covered[server] = reach * loads[-ATTEMPTS_TO_COVER]
 
@@ -166,7 +169,7 @@ class Replayer:
                     f"the log has too few answers from {names[server]}. Send it some traffic.",
                 )
         swamped = [run.overloaded for run in runs if run.overloaded is not None]
-        if len(swamped) > 0.7 * len(runs):
+        if len(swamped) > 0.9 * len(runs):
             name = names[int(np.bincount(swamped).argmax())]
             return Estimate(
                 spec,

@@ -53,7 +53,8 @@ class Servers(NamedTuple):
 
 class Failures(NamedTuple):
     """By server: the `chance` at each load, sample `durations`, the chance that Nginx holds a
-    failure against the server, and the chance of a retry by idempotence (no, yes)."""
+    failure against the server by whether it could retry (no, yes), and the chance of a retry
+    by idempotence (no, yes)."""
 
     chance: Floats
     durations: Floats
@@ -148,6 +149,7 @@ def replay(
     available, draws = np.zeros(width, np.bool_), np.zeros(width + 1)
     timers = [(np.inf, 0, 0, 0)]
 
+    usable = (rules[:, ROLE] != DOWN).sum()
     came = changed = 0
     while True:
         server = 0
@@ -189,16 +191,17 @@ def replay(
             memory[server, CONNECTIONS] -= 1
             latency[request], failed[request] = now - arrival[request], ending != ANSWERED
             luck = np.random.random() if ending == FAILED else 0.0
+            safe = requests.idempotent[request]
+            could_retry = safe and usable > 1
             if ending == ANSWERED and program.reads_times:
                 observe(memory, server, now - sent_at[request], now)
             if ending in (REFUSED, TIMED_OUT) or (
-                ending == FAILED and luck < failures.counted[server]
+                ending == FAILED and luck < failures.counted[server, int(could_retry)]
             ):
                 fails[worker, server] += 1
                 checked[worker, server] = accessed[worker, server] = np.floor(now)
             elif accessed[worker, server] < checked[worker, server]:
                 fails[worker, server] = 0
-            safe = requests.idempotent[request]
             sending = (
                 ending == REFUSED
                 or (ending == TIMED_OUT and safe and proxy.retries_timeouts)

@@ -1,5 +1,7 @@
 """How servers fail, what Nginx does about it, and how long clients wait."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.optimize import isotonic_regression
 
@@ -13,14 +15,18 @@ GATEWAY_ERRORS = (502, 504)
 
 
 def find_failures(
-    timeline: Timeline, load: np.ndarray, ordinary: np.ndarray, servers: int, retries: bool
+    timeline: Timeline,
+    load: np.ndarray,
+    ordinary: np.ndarray,
+    servers: int,
+    next_upstream: Sequence[str],
 ) -> Failures:
     """From the `ordinary` attempts, those outside outages, and the `load` that each met."""
-    attempts = timeline.attempts
+    attempts, retries = timeline.attempts, "off" not in next_upstream
     found = Failures(
         chance=np.zeros((servers, int(load.max()) + 1)),
         durations=np.zeros((servers, DURATION_SAMPLES)),
-        counted=np.zeros(servers),
+        counted=np.zeros((servers, 2)),
         retried=np.zeros((servers, 2)),
     )
     safe = timeline.idempotent[attempts.request]
@@ -44,6 +50,10 @@ def find_failures(
                 attempts.retried[alike].mean() if alike.any() else gateway * idempotent * retries
             )
         found.counted[server] = found.retried[server, 1] if retries else gateway
+    # Nginx always counts a reset, and an error response only if it can try another server. Where
+    # both are retried, the log does not say which it was.
+    if any(word.startswith("http_") for word in next_upstream):
+        found.counted[:, 0] /= 2
     return found
 
 

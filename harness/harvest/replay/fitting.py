@@ -1,6 +1,6 @@
 """Keeps every model of a server that its log cannot reject, each with a weight."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +12,32 @@ from harvest.replay.trials import Court, Fit
 FAMILIES = {"pool": 0.45, "sharing": 0.3, "crowding": 0.25}
 # Servers in one group usually run the same software.
 SAME_FAMILY = 0.9
+# And their sizes differ by about this much in the logarithm.
+SIZE_SPREAD = 0.8
 # In units of chi-squared: what a change of speed costs a model, and the lead that rejects one.
-COST_OF_CHANGE = 8
+COST_OF_CHANGE = 14
 REJECTING_LEAD = 30
-FINALISTS = 10
+FINALISTS = 24
+
+
+def _pool(workers: float) -> ServerModel:
+    return ServerModel(workers=float(workers))
+
+
+def _sharing(cores: float) -> ServerModel:
+    return ServerModel(cores=float(cores), share=1 / cores)
+
+
+def _collapse(knee: float) -> ServerModel:
+    return ServerModel(knee=float(knee), power=2.0)
+
+
+# Models with a whole-numbered size: its name, their free parameter, and how to build one.
+SIZED: tuple[tuple[str, str | None, Callable[[float], ServerModel]], ...] = (
+    ("workers", None, _pool),
+    ("cores", None, _sharing),
+    ("knee", "gain", _collapse),
+)
 
 
 @dataclass(frozen=True)
@@ -41,16 +63,16 @@ def _counts(most: int, how_many: int) -> list[float]:
 
 def _candidates(court: Court) -> Iterator[tuple[ServerModel, str | None]]:
     peak = int(court.load.max()) + 1
-    # A limit that the log never reached is as likely as none.
-    for workers in [*_counts(peak, 14), np.ceil(1.4 * peak), UNLIMITED]:
-        yield ServerModel(workers=float(workers)), None
-    for cores in _counts(peak, 10):
-        yield ServerModel(cores=cores, share=1 / cores), None
+    unreached = np.ceil(np.array([1.25, 1.8, 3]) * peak)
+    for workers in [*_counts(peak, 14), *unreached, UNLIMITED]:
+        yield _pool(workers), None
+    for cores in [*_counts(peak, 10), *unreached]:
+        yield _sharing(cores), None
     yield ServerModel(), "delay"
     yield ServerModel(), "gain"
     yield ServerModel(cores=1.0), "share"
     for knee in np.unique(np.quantile(court.load, [0.3, 0.6, 0.85, 0.96, 0.99], method="higher")):
-        yield ServerModel(knee=float(knee), power=2.0), "gain"
+        yield _collapse(knee), "gain"
         if knee > 1:
             yield ServerModel(knee=float(knee)), "gain"
             yield ServerModel(cores=float(knee)), "share"
@@ -61,70 +83,96 @@ def _cost(fit: Fit) -> float:
 
 
 def fit_server(court: Court) -> Beliefs:
+    fits = _screen(court)
+    # A bottleneck's delay is modelled only roughly, and what is left of it looks like own load.
+    doubt = 4 if court.wait.any() else 1.5
+
+    def temperature(best: Fit) -> float:
+        """Where even the best model misses, differences between models count for less."""
+        return doubt * max(1, min(best.distance, 1e6) / court.evidence.size)
+
+    near = [
+        fit for fit in fits if _cost(fit) <= _cost(fits[0]) + REJECTING_LEAD * temperature(fits[0])
+    ]
+    leaders = {fit.model.family: fit for fit in reversed(fits)}.values()
+    finalists = {id(fit): fit for fit in [*near[:FINALISTS], *leaders]}.values()
+    judged = [court.judge(fit, len(court.stages)) for fit in finalists]
+
+    peak = int(court.load.max()) + 1
+    totals = {
+        family: sum(_prior(f, peak) for f in fits if f.model.family == family)
+        for family in FAMILIES
+    }
+    priors = np.array(
+        [_prior(fit, peak) / totals[fit.model.family] * _occam(fit) for fit in judged]
+    )
+    costs = np.nan_to_num([_cost(fit) for fit in judged], posinf=1e12)
+    lead = (costs.min() - costs) / 2 / temperature(judged[costs.argmin()])
+    return Beliefs(judged, priors * np.exp(np.maximum(lead, -60)))
+
+
+def _screen(court: Court) -> list[Fit]:
+    """Try every candidate briefly, and close in on the best sizes. Returns the best first."""
     tried: dict[tuple[ServerModel, str | None], Fit | None] = {}
-    screening = max(1, len(court.stages) // 4)
 
     def attempt(model: ServerModel, free: str | None) -> None:
         if (model, free) not in tried:
             fit = court.fit(model, free)
-            tried[model, free] = fit and court.judge(fit, screening)
+            tried[model, free] = fit and court.judge(fit, max(1, len(court.stages) // 4))
 
     def ranked() -> list[Fit]:
         return sorted(filter(None, tried.values()), key=_cost)
 
     for model, free in _candidates(court):
         attempt(model, free)
-    # Close in on the size of a large pool or machine, which the first candidates step over.
-    for name in ("workers", "cores") * 4:
-        plain = [fit for fit in ranked() if not fit.free and getattr(fit.model, name) < UNLIMITED]
-        sizes = np.array([getattr(fit.model, name) for fit in plain])
-        for others in (sizes[sizes < sizes[0]], sizes[sizes > sizes[0]]):
-            if len(others) and _cost(plain[0]) < _cost(ranked()[0]) + 10 * REJECTING_LEAD:
-                size = float((others[np.abs(others - sizes[0]).argmin()] + sizes[0]) // 2)
-                attempt(
-                    ServerModel(workers=size)
-                    if name == "workers"
-                    else ServerModel(cores=size, share=1 / size),
-                    None,
-                )
+    for name, free, build in SIZED * 4:
+        fits = [f for f in ranked() if f.free == free and 0 < getattr(f.model, name) < UNLIMITED]
+        fits = [fit for fit in fits if fit.model.power == build(1).power]
+        if fits and _cost(fits[0]) < _cost(ranked()[0]) + 10 * REJECTING_LEAD:
+            best, *sizes = (getattr(fit.model, name) for fit in fits)
+            below, above = [s for s in sizes if s < best], [s for s in sizes if s > best]
+            for neighbour in (max(below, default=best), min(above, default=best)):
+                attempt(build((neighbour + best) // 2), free)
     # Real workers also compete for the processor.
-    for fit in [
-        fit for fit in ranked() if fit.model.family == "pool" and 1 < fit.model.workers < UNLIMITED
-    ][:2]:
+    for fit in [fit for fit in ranked() if not fit.free and 1 < fit.model.workers < UNLIMITED][:2]:
         attempt(ServerModel(workers=fit.model.workers, cores=1.0), "share")
+    return ranked()
 
-    fits = ranked()
-    temperature = 1.5 * max(1, fits[0].distance / court.evidence.size)
-    kept = [fit for fit in fits if _cost(fit) <= _cost(fits[0]) + REJECTING_LEAD * temperature]
-    leaders = [
-        next(fit for fit in fits if fit.model.family == family)
-        for family in {f.model.family for f in fits}
+
+def _prior(fit: Fit, peak: int) -> float:
+    """Small whole numbers are common. A size past the log's peak stands for those near it."""
+    if fit.model.family == "crowding":
+        return 0.5 if fit.model.knee else 1
+    size = min(fit.model.workers, fit.model.cores)
+    return 0.5 if size > peak else float(size**-0.5)
+
+
+def _occam(fit: Fit) -> float:
+    """A fitted parameter could have had any value over three decades, and few of them fit."""
+    return float(np.clip(fit.doubt * np.sqrt(2 * np.pi) / np.log(1000), 0.03, 1)) if fit.free else 1
+
+
+def pool_sizes(servers: Sequence[Beliefs]) -> list[Beliefs]:
+    """Servers in a group tend to be of like size, which tells on one that never met its limit."""
+    sizes = [
+        np.log([min(fit.model.workers, fit.model.cores) for fit in own.fits]) for own in servers
     ]
-    finalists = [
-        fit for fit in fits if any(fit is other for other in [*kept[: 2 * FINALISTS], *leaders])
-    ]
-    finalists = [court.judge(fit, len(court.stages)) for fit in finalists]
 
-    costs = np.nan_to_num([_cost(fit) for fit in finalists], posinf=1e12)
-    temperature = 1.5 * max(1, min(finalists[costs.argmin()].distance, 1e6) / court.evidence.size)
-    totals = {
-        family: sum(_prior(fit) for fit in fits if fit.model.family == family)
-        for family in FAMILIES
-    }
-    priors = np.array([_prior(fit) / totals[fit.model.family] for fit in finalists])
-    return Beliefs(
-        finalists, priors * np.exp(np.maximum((costs.min() - costs) / 2 / temperature, -60))
-    )
+    def likeness(mine: Floats, other: int) -> Floats:
+        closeness = np.exp(-(((mine[:, None] - sizes[other]) / SIZE_SPREAD) ** 2) / 2)
+        return np.asarray(closeness @ servers[other].support / servers[other].support.sum())
 
-
-def _prior(fit: Fit) -> float:
-    """Small whole numbers are common, and a parameter that was fitted must earn its place."""
-    size = (
-        min(fit.model.workers, fit.model.cores, 16)
-        if fit.model.family != "crowding"
-        else 1 + 3 * bool(fit.model.knee)
-    )
-    return float(size**-0.5 * (0.15 if fit.free == "share" else 1))
+    pooled = []
+    for index, own in enumerate(servers):
+        others = [likeness(sizes[index], other) for other in range(len(servers)) if other != index]
+        factor = 0.1 + np.mean(others, axis=0) if others else np.ones(len(own.fits))
+        # This moves belief within a family, and not between families.
+        support = own.support.copy()
+        for family in FAMILIES:
+            if (weights := own.within(family)).any():
+                support[weights > 0] *= factor[weights > 0] / np.average(factor, weights=weights)
+        pooled.append(Beliefs(own.fits, support))
+    return pooled
 
 
 def draw_fits(servers: Sequence[Beliefs], random: np.random.Generator) -> list[Fit]:

@@ -25,12 +25,16 @@ def no_windows() -> Floats:
 
 @dataclass(frozen=True)
 class Incidents:
-    """`speeds[i]` holds from `since[i]`. `pauses` and `outages` have a (start, end) a row."""
+    """`speeds[i]` holds from `since[i]`. `pauses` and `outages` have a (start, end) a row.
+
+    `complete` means that they come from a schedule, and no others are to be looked for.
+    """
 
     since: Floats = field(default_factory=lambda: np.zeros(1))
     speeds: Floats = field(default_factory=lambda: np.ones(1))
     pauses: Floats = field(default_factory=no_windows)
     outages: Floats = field(default_factory=no_windows)
+    complete: bool = False
 
     def speed_at(self, times: Floats) -> Floats:
         return self.speeds[np.maximum(self.since.searchsorted(times, "right") - 1, 0)]
@@ -120,13 +124,13 @@ def find_pauses(start: Floats, end: Floats) -> Floats:
     """Gaps between responses in which several open requests all went unusually long unanswered."""
     ends, durations = np.sort(end), np.sort(end - start)
     gaps = np.diff(ends)
-    usual_gap, threshold = np.median(gaps) / np.log(2), np.log(len(end)) + 3
+    usual_gap, threshold = np.median(gaps) / np.log(2), np.log(len(end)) + 8
 
     def surprise(age: Floats) -> Floats:
         return -np.log(1 - durations.searchsorted(age) / (len(durations) + 1))
 
     pauses = []
-    for gap in np.flatnonzero(gaps > 3 * usual_gap)[:5000]:
+    for gap in np.flatnonzero(gaps > 5 * usual_gap)[:5000]:
         opened, closed = ends[gap], ends[gap + 1]
         recent = slice(start.searchsorted(closed - durations[-1]), start.searchsorted(closed))
         held = start[recent][end[recent] >= closed]
@@ -169,5 +173,5 @@ def scheduled(faults: pd.DataFrame, log: UpstreamLog) -> list[Incidents]:
         speeds = np.ones(len(since))
         for (start, end), factor in zip(windows[slow], table["factor"].filter(slow), strict=True):
             speeds[(start <= since) & (since < end)] /= factor
-        found.append(Incidents(since, speeds, windows[pause], windows[stop]))
+        found.append(Incidents(since, speeds, windows[pause], windows[stop], complete=True))
     return found

@@ -61,7 +61,7 @@ class Stage:
             most_open=most_open * width,
         )
         never = engine.Failures(
-            np.zeros((width, 1)), np.zeros((width, 1)), np.zeros(width), np.zeros((width, 2))
+            np.zeros((width, 1)), np.zeros((width, 1)), np.zeros((width, 2)), np.zeros((width, 2))
         )
         proxy = engine.Proxy(np.zeros((width, 4)), self.workers)
         outcome = engine.replay(requests, servers, never, proxy, self.program, 0)

@@ -97,6 +97,8 @@ class Court:
 
     def _incidents(self, model: ServerModel) -> Incidents:
         """A queue can pass for a slow spell, so speeds are found under each model afresh."""
+        if self.known.complete:
+            return self.known
         start, end, kind = self.log
         work = _work(model, self.known, self.log) - self.wait
         relative = work / np.maximum(np.bincount(kind, work) / self.class_size, 1e-6)[kind]

@@ -13,7 +13,7 @@ from harvest.policies.balancing import Program, program_for
 from harvest.policies.specs import BALANCERS
 from harvest.replay import engine
 from harvest.replay.failures import draw_patience, find_failures, uncensored
-from harvest.replay.fitting import Beliefs, draw_fits, fit_server
+from harvest.replay.fitting import Beliefs, draw_fits, fit_server, pool_sizes
 from harvest.replay.incidents import Incidents, find_outages, find_pauses, within
 from harvest.replay.models import ServerModel, loads_seen
 from harvest.replay.sizes import BANDS, find_sizes
@@ -62,7 +62,7 @@ class World:
         self,
         timeline: Timeline,
         servers: int,
-        retries: bool,
+        next_upstream: Sequence[str],
         injected: Sequence[Incidents] | None = None,
     ) -> None:
         self.timeline, self.width, self.injected = timeline, servers, injected
@@ -85,7 +85,7 @@ class World:
             self.known[server] = self._known_incidents(server, own)
             outages = self.known[server].outages
             ordinary[own] = ~within(self.start[own], outages) & ~within(self.end[own], outages)
-        self.failures = find_failures(timeline, self.load, ordinary, servers, retries)
+        self.failures = find_failures(timeline, self.load, ordinary, servers, next_upstream)
         # Until they are fitted, servers answer in their logged times whatever the load.
         self.beliefs = {
             server: Beliefs(
@@ -120,7 +120,9 @@ class World:
             stages = [self._stage(server, routing, seed) for seed in range(count)]
             return fit_server(Court(log, self.wait[own], self.known[server], stages))
 
-        self.beliefs = dict(zip(self.answered, in_parallel(beliefs, self.answered), strict=True))
+        self.beliefs = dict(
+            zip(self.answered, pool_sizes(in_parallel(beliefs, self.answered)), strict=True)
+        )
 
     def _stage(self, server: int, routing: Routing | None, seed: int) -> Stage:
         timeline, random = self.timeline, np.random.default_rng([2, server, seed])
@@ -222,8 +224,7 @@ class World:
     def _changes(self, server: int, fit: Fit | None, traffic: float, as_logged: bool) -> Floats:
         incidents = fit.incidents if fit else self.known[server]
         if self.injected is not None and not as_logged:
-            usual = incidents.speeds / self.injected[server].speed_at(incidents.since)
-            incidents = Incidents(incidents.since, usual)
+            incidents = Incidents()
         # More traffic is the same log played faster, but a pause lasts as long as ever.
         pauses = incidents.pauses - incidents.pauses[:, :1] * (1 - 1 / traffic)
         return Incidents(

@@ -18,8 +18,8 @@ from harvest.testbed.scenario import Faults, Scenario, load_scenario
 
 LOGS = {"random": "Random, per request", "weights": "Random weights", "faults": "Faults"}
 ESTIMATORS = ("replay", "ips", "sequence_is", "sequence_dr")
-WEIGHTS = catalogue.random_weights(every=60, spread=30)
-FAULTS = Faults(every=8, seconds=1.5, kinds=("stop", "pause", "stop", "slow"), at_once=2, factor=2)
+WEIGHTS = catalogue.random_weights(every=80, spread=100)
+FAULTS = Faults(every=4, seconds=1.1, kinds=("pause", "stop", "pause", "slow"), factor=2)
 QUICK_SECONDS = 16
 # Servers shed load at last, so a collapse may show as a mean this many times the logged one.
 COLLAPSE = 10

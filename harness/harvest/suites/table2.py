@@ -124,7 +124,7 @@ def analyse(folder: Path, quick: bool) -> Findings:
         [
             Plot(
                 "table2-offline-online",
-                "Offline against online. IPS cannot see the queue that Send to 1 builds; replay can.",
+                "Offline against online. Replay sees the queue of Send to 1, and IPS does not.",
                 partial(_draw_estimates, rows=rows),
             ),
             Plot(
