@@ -26,6 +26,8 @@ WELL_PAST = 1.25
 QUEUE_REACH = 2
 # A supported policy sends at most this share of requests into loads beyond that.
 MOST_UNCOVERED = 0.03
+# Shares of reruns that collapse: the most under a supported policy, and an overloaded one's least.
+MOST_COLLAPSES, SURE_COLLAPSE = 0.05, 0.9
 # An interval wider than this factor either way, or a misfit this large, supports nothing.
 WIDEST = 1.7
 MOST_MISFIT = 0.15
@@ -104,8 +106,8 @@ class Replayer:
             rerun, candidate.program, candidate.proxy, logged_choices=not follows_load
         )
         latency = np.empty(len(rerun.order))
-        latency[rerun.order] = outcome.latency
-        return latency + self.world.timeline.outside
+        latency[rerun.order] = outcome.latency + rerun.outside
+        return latency
 
     def estimate(self, candidates: Sequence[Candidate], traffic: float = 1) -> list[Estimate]:
         def run_all(seed: int) -> list[Figures]:
@@ -123,7 +125,7 @@ class Replayer:
         world = self.world
         outcome = world.run(rerun, candidate.program, proxy)
         counted, routed = self.counted[rerun.order], outcome.server >= 0
-        latency = (outcome.latency + world.timeline.outside[rerun.order])[counted] * self.typical
+        latency = (outcome.latency + rerun.outside)[counted] * self.typical
         server = outcome.server[routed]
         beyond = outcome.load[routed] > self.covered[server]
         return Figures(
@@ -169,7 +171,7 @@ class Replayer:
                     f"the log has too few answers from {names[server]}. Send it some traffic.",
                 )
         swamped = [run.overloaded for run in runs if run.overloaded is not None]
-        if len(swamped) > 0.9 * len(runs):
+        if len(swamped) > SURE_COLLAPSE * len(runs):
             name = names[int(np.bincount(swamped).argmax())]
             return Estimate(
                 spec,
@@ -194,7 +196,7 @@ class Replayer:
         result.error_rate = float(np.mean([runs[seed].error_rate for seed in stable]))
         if doubt := self._doubt(result, runs, len(swamped)):
             result.verdict, result.reason = "extrapolated", doubt
-        if len(swamped) > 0.025 * len(runs):
+        if len(swamped) > MOST_COLLAPSES * len(runs):
             result.high = result.simultaneous_high = result.difference_high = result.p99_high = (
                 np.inf
             )
@@ -202,7 +204,7 @@ class Replayer:
 
     def _interval(self, logs: Floats, comparisons: int) -> tuple[float, float, float]:
         """Latencies have a long upper tail, so each side has a spread of its own."""
-        centre = trim_mean(logs, 0.15)
+        centre = trim_mean(logs, 0.25)
         sides = [
             np.sqrt(2 * np.mean(side(logs - centre, 0) ** 2)) for side in (np.minimum, np.maximum)
         ]
@@ -215,7 +217,7 @@ class Replayer:
     def _doubt(self, result: Estimate, runs: Sequence[Figures], swamped: int) -> str | None:
         uncovered = np.mean([run.uncovered for run in runs], axis=0)
         server = int(uncovered.argmax())
-        if uncovered.sum() > MOST_UNCOVERED or swamped > 0.05 * len(runs):
+        if uncovered.sum() > MOST_UNCOVERED or swamped > MOST_COLLAPSES * len(runs):
             collapse = f" It collapses in {swamped / len(runs):.0%} of reruns." if swamped else ""
             peak = self.world.load[self.world.timeline.attempts.server == server].max(initial=0)
             return (

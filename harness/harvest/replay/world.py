@@ -26,6 +26,9 @@ B = TypeVar("B")
 
 LEAST_ANSWERS = 10
 NEIGHBOURS = 3
+# Part of an attempt is spent on the wire, and holds no worker. The log does not say how much, and
+# near saturation a millisecond matters.
+LONGEST_TRANSIT = 0.002
 # Each model of a server is tried on about this many simulated requests.
 SIMULATED_REQUESTS = 24_000
 
@@ -37,11 +40,13 @@ def in_parallel(function: Callable[[A], B], items: Iterable[A]) -> list[B]:
 
 @dataclass(frozen=True)
 class Rerun:
-    """One plausible rerun. `order` gives each of its requests' place in the timeline."""
+    """One plausible rerun. `order` gives each of its requests' place in the timeline, and
+    `outside` the time that it spends on its client and on the wire."""
 
     requests: engine.Requests
     servers: engine.Servers
     order: np.ndarray
+    outside: Floats
     seed: int
 
 
@@ -85,6 +90,8 @@ class World:
             self.known[server] = self._known_incidents(server, own)
             outages = self.known[server].outages
             ordinary[own] = ~within(self.start[own], outages) & ~within(self.end[own], outages)
+        quickest = float(np.quantile(self.end - self.start, 0.05))
+        self.longest_transit = min(LONGEST_TRANSIT, quickest / 2)
         self.failures = find_failures(timeline, self.load, ordinary, servers, next_upstream)
         # Until they are fitted, servers answer in their logged times whatever the load.
         self.beliefs = {
@@ -162,10 +169,12 @@ class World:
         random, timeline = np.random.default_rng([1, seed]), self.timeline
         fits = dict(zip(self.beliefs, draw_fits(list(self.beliefs.values()), random), strict=True))
         models = [ServerModel()] * self.width
-        works = []
+        # A server that responds to open connections counts those on the wire too.
+        counts_wire = any(fit.model.family == "crowding" for fit in fits.values())
+        works, transit = [], 0 if counts_wire else random.uniform(0, self.longest_transit)
         for server, fit in fits.items():
             models[server], work = _perturbed(fit, random)
-            works.append(work)
+            works.append(np.maximum(work - transit, work / 2))
 
         answered = np.concatenate(list(self.answered.values()))
         kinds, count = int(timeline.kind.max()) + 1, len(timeline.arrival)
@@ -203,7 +212,7 @@ class World:
             bottleneck=self.bottleneck,
             most_open=int(2000 + 10 * max(traffic, 1) * self.width * self.load.max()),
         )
-        return Rerun(requests, servers, order, seed)
+        return Rerun(requests, servers, order, timeline.outside[order] + transit, seed)
 
     def run(
         self, rerun: Rerun, program: Program, proxy: engine.Proxy, logged_choices: bool = False
