@@ -127,6 +127,23 @@ def test_loads_and_servers_that_the_log_never_saw_are_never_recommended(ask):
     assert found.recommended is None
 
 
+def test_a_server_that_answers_errors_at_once_never_wins(tmp_path):
+    lines = [
+        f"{EPOCH + end:.3f} " + (f"500 0.001 {A}" if server == 0 else f"200 0.050 {B}")
+        for end, _, server in simulate("random")
+    ]
+    (tmp_path / "log").write_text("\n".join(lines))
+    found = harvest.nginx.evaluate(
+        tmp_path / "log",
+        log_format="$msec $status $request_time $upstream_addr",
+        policies=["least_conn", f"only:{A}", f"only:{B}"],
+    )
+    greedy, broken, sound = (estimate.error_rate for estimate in found.estimates)
+    assert greedy > 0.55
+    assert (broken, sound) == (pytest.approx(1, abs=0.01), 0)
+    assert found.recommended in (None, f"only:{B}")
+
+
 def test_bandit_estimators_miss_the_queue_and_say_so(ask):
     found = ask("random", [f"only:{A}"], estimators=["ips", "sequence_is", "sequence_dr"])
     ips, sequence, robust = found.estimates

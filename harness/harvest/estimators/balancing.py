@@ -96,7 +96,10 @@ class Study:
         ]
         errors = self.log.decisions["failed"].to_numpy().mean()
         return Evaluation(
-            estimates, recommend(list(reruns.values()) or estimates, errors), facts, notes
+            estimates,
+            recommend(list(reruns.values()) or estimates, errors, self.log.upstream.method),
+            facts,
+            notes,
         )
 
     def _candidate(self, spec: str, without: Sequence[str] = ()) -> Candidate:

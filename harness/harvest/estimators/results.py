@@ -12,6 +12,7 @@ Verdict = Literal["supported", "extrapolated", "overloaded"]
 CANNOT_BE_KNOWN = "cannot be known"
 # A policy may fail this much more often than the logged one, and still be recommended.
 ERROR_RATE_SLACK = 0.005
+NEAR_TIE = 0.01
 
 
 @dataclass
@@ -93,14 +94,23 @@ class Evaluation:
         }
 
 
-def recommend(estimates: Sequence[Estimate], logged_error_rate: float = 0) -> str | None:
-    """The lowest supported cost that is not bought with failures."""
+def recommend(
+    estimates: Sequence[Estimate], logged_error_rate: float = 0, current: str | None = None
+) -> str | None:
+    """The lowest supported cost that is not bought with failures.
+
+    With a `current` policy, a near tie goes to that, and then to the one that was asked first.
+    """
     most_errors = 1.25 * logged_error_rate + ERROR_RATE_SLACK
-    sound = [
-        (estimate.mean, order)
-        for order, estimate in enumerate(estimates)
+    costs = {
+        estimate.policy: estimate.mean
+        for estimate in estimates
         if estimate.verdict == "supported"
         and estimate.mean is not None
         and (estimate.error_rate or 0) <= most_errors
-    ]
-    return estimates[min(sound)[1]].policy if sound else None
+    }
+    if not costs:
+        return None
+    enough = min(costs.values()) * (1 + NEAR_TIE if current else 1)
+    good = [policy for policy, cost in costs.items() if cost <= enough]
+    return current if current in good else good[0]

@@ -24,6 +24,7 @@ REAL_ADDRESS = r"^(?:unix:.+|\[.+\]:[0-9]+|[0-9.]+:[0-9]+)$"
 # Nginx times attempts by a coarser clock than requests.
 CLOCK_SLACK_MS = 10
 CLIENT_GAVE_UP = 499
+IS_FIRST_ATTEMPT = pl.col("request").ne_missing(pl.col("request").shift())
 
 Logs = str | Path | Sequence[str | Path]
 
@@ -78,8 +79,9 @@ def read_access_log(
 
     requests = pl.concat(frames).sort("arrival", maintain_order=True).with_row_index("request")
     attempts = _attempts(requests)
-    first = attempts.filter(pl.col("request").is_first_distinct()).select("request", "address")
-    requests = requests.join(first, on="request", how="left", maintain_order="left")
+    first = attempts.select("request", "address").filter(IS_FIRST_ATTEMPT)
+    address = requests["addresses"].clear(len(requests)).scatter(first["request"], first["address"])
+    requests = requests.with_columns(address=address)
     requests = requests.with_columns(reason=_reason_to_skip())
     skipped.update(dict(requests["reason"].drop_nulls().value_counts().iter_rows()))
 
@@ -220,7 +222,7 @@ def _attempts(requests: pl.DataFrame) -> pl.DataFrame:
     return (
         pl.concat([single, multiple], how="diagonal_relaxed")
         .filter(pl.col("addresses").str.contains(REAL_ADDRESS))
-        .sort("request", "number")
+        .sort("request", maintain_order=True)
         .select(
             "request",
             "group",

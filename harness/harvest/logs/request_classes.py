@@ -15,14 +15,13 @@ _WORD = r"^(?:v[0-9]{1,2}|[A-Za-z_.-]{0,24}[0-9]?[A-Za-z_.-]{1,16}|[A-Za-z]+[0-9
 
 def request_classes(method: pl.Series, target: pl.Series) -> pl.Series:
     """A class such as `GET /users/*/orders` for each request."""
-    path = target.str.extract(r"^(?:[A-Za-z]+://[^/]*)?(/[^?#;]*)").fill_null("/")
-    # Numbers go first, which leaves few distinct paths to work on.
-    path = path.str.replace_all("[0-9]{3,}", "000")
+    path = target.str.splitn("?", 2).struct[0].fill_null("/")
     paths = path.alias("path").value_counts(name="requests").with_columns(template=pl.lit(""))
-    segments, count = pl.col("path").str.split("/"), pl.col("requests")
+    bare = pl.col("path").str.extract(r"^(?:[A-Za-z]+://[^/]*)?(/[^#;]*)").fill_null("/")
+    paths, count = paths.with_columns(segments=bare.str.split("/")), pl.col("requests")
     for depth in range(1, MAX_DEPTH + 1):
         name = pl.col("name")
-        paths = paths.with_columns(name=segments.list.get(depth, null_on_oob=True))
+        paths = paths.with_columns(name=pl.col("segments").list.get(depth, null_on_oob=True))
         paths = paths.with_columns(
             name=pl.when(~name.str.contains(_WORD)).then(pl.lit("*")).otherwise(name)
         )
@@ -34,7 +33,7 @@ def request_classes(method: pl.Series, target: pl.Series) -> pl.Series:
         segment = "/" + pl.when(is_data).then(pl.lit("*")).otherwise(name)
         paths = paths.with_columns(template=pl.col("template") + segment.fill_null(""))
 
-    verb = method.str.extract("^([A-Z]{3,9})$").fill_null("*")
+    verb = method.set(~method.str.contains("^[A-Z]{3,9}$").fill_null(False), "*")
     classes = verb + " " + path.replace_strict(paths["path"], paths["template"])
     ranked = classes.alias("name").value_counts().sort("count", "name", descending=[True, False])
     common = ranked["name"].head(MAX_CLASSES)

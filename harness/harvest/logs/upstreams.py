@@ -9,7 +9,7 @@ import polars as pl
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
-from harvest.logs.nginx import REAL_ADDRESS, AccessLog
+from harvest.logs.nginx import IS_FIRST_ATTEMPT, REAL_ADDRESS, AccessLog
 from harvest.logs.nginx_config import Server, Upstream
 
 UNKNOWN_GROUP = "(not in the config)"
@@ -68,7 +68,7 @@ def split_upstreams(log: AccessLog) -> dict[str, UpstreamLog]:
     attempts = log.attempts.join(
         places, on=["group", "address"], nulls_equal=True, maintain_order="left"
     )
-    first = attempts.filter(pl.col("request").is_first_distinct())
+    first = attempts.filter(IS_FIRST_ATTEMPT)
     decisions = log.decisions.join(
         first.select("request", "owner", sent="start"), on="request", maintain_order="left"
     )

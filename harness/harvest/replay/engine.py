@@ -18,9 +18,9 @@ from harvest.policies.balancing import (
 from harvest.replay.models import CORES, DELAY, GAIN, KNEE, POWER, SHARE, WORKERS, excess, slowdown
 
 # How an attempt ends.
-ANSWERED, FAILED, REFUSED, TIMED_OUT, ABANDONED = range(5)
-# A change of speed to this stops the server: it refuses connections.
-STOPPED = -1.0
+ANSWERED, FAILED, REFUSED, ERRED, TIMED_OUT, ABANDONED = range(6)
+# At these speeds a server refuses new requests, or answers them with errors that Nginx passes on.
+STOPPED, BROKEN = -1.0, -2.0
 # Columns of Proxy.servers.
 ROLE, MAX_FAILS, FAIL_TIMEOUT, MAX_CONNS = range(4)
 PRIMARY, BACKUP, DOWN = range(3)
@@ -251,8 +251,9 @@ def replay(
             if proxy.timeout < np.inf:
                 heapq.heappush(timers, (now + proxy.timeout, request, server, TIMED_OUT))
             chance = failures.chance[server, min(load, failures.chance.shape[1] - 1)]
-            if speed[server] == STOPPED:
-                heapq.heappush(timers, (now, request, server, REFUSED))
+            if speed[server] < 0:
+                how = REFUSED if speed[server] == STOPPED else ERRED
+                heapq.heappush(timers, (now, request, server, how))
             elif chance > 0 and np.random.random() < chance:
                 taken = failures.durations[server, np.random.randint(failures.durations.shape[1])]
                 heapq.heappush(timers, (now + taken, request, server, FAILED))
@@ -277,9 +278,8 @@ def replay(
                 begun[server] += 1
                 active[server] += 1
                 all_active += 1
-            pace[server] = abs(speed[server]) / slowdown(
-                models[server, CORES], models[server, SHARE], active[server]
-            )
+            crowding = slowdown(models[server, CORES], models[server, SHARE], active[server])
+            pace[server] = (1.0 if speed[server] < 0 else speed[server]) / crowding
             moving = active[server] > 0 and pace[server] > 0
             due[server] = (
                 now + max(finish[server, 0] - served[server], 0.0) / pace[server]

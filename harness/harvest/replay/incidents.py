@@ -34,6 +34,7 @@ class Incidents:
     speeds: Floats = field(default_factory=lambda: np.ones(1))
     pauses: Floats = field(default_factory=no_windows)
     outages: Floats = field(default_factory=no_windows)
+    outage_speed: float = STOPPED
     complete: bool = False
 
     def speed_at(self, times: Floats) -> Floats:
@@ -54,7 +55,7 @@ class Incidents:
             [
                 knots,
                 np.full(len(knots), server),
-                np.where(within(knots, self.outages), STOPPED, speeds),
+                np.where(within(knots, self.outages), self.outage_speed, speeds),
             ]
         )
 
@@ -141,12 +142,19 @@ def find_pauses(start: Floats, end: Floats) -> Floats:
     return np.array([pause for pause in pauses if pause[1] > pause[0]]).reshape(-1, 2)
 
 
-def find_outages(start: Floats, end: Floats, failed: np.ndarray) -> Floats:
+def find_outages(start: Floats, end: Floats, failed: np.ndarray, load: np.ndarray) -> Floats:
     """Runs of failures too long for chance, from half-way since the last success to the next."""
     edges = np.diff(failed.astype(int), prepend=0, append=0)
     firsts, pasts = np.flatnonzero(edges > 0), np.flatnonzero(edges < 0)
     chance = len(firsts) / (len(firsts) + (~failed).sum() + 1)
     long = (len(firsts) * chance ** (pasts - firsts - 1) < 0.02) & (pasts - firsts > 1)
+    # A run that begins at the highest load is a server shedding it, which depends on the policy.
+    shedding = (
+        max(0.9 * load[~failed].max(initial=0), 2 * np.median(load[~failed]) + 2)
+        if not failed.all()
+        else np.inf
+    )
+    long &= load[firsts] < shedding
     before = np.append(start[:1], start)[firsts[long]]
     after = np.append(start, start[-1:])[pasts[long]]
     return np.column_stack(

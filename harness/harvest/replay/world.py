@@ -12,9 +12,9 @@ from harvest.arrays import Floats
 from harvest.policies.balancing import Program, program_for
 from harvest.policies.specs import BALANCERS
 from harvest.replay import engine
-from harvest.replay.failures import draw_patience, find_failures, uncensored
+from harvest.replay.failures import GATEWAY_ERRORS, draw_patience, find_failures, uncensored
 from harvest.replay.fitting import Beliefs, draw_fits, fit_server, pool_sizes
-from harvest.replay.incidents import Incidents, find_outages, find_pauses, within
+from harvest.replay.incidents import Incidents, find_outages, find_pauses, no_windows, within
 from harvest.replay.models import ServerModel, loads_seen
 from harvest.replay.sizes import BANDS, find_sizes
 from harvest.replay.stages import ServerLog, Stage
@@ -87,37 +87,38 @@ class World:
             answered = own[~attempts.failed[own]]
             if len(answered) >= LEAST_ANSWERS:
                 self.answered[server] = answered
-            self.known[server] = self._known_incidents(server, own)
+            self.known[server] = self._known_incidents(server, own, "off" not in next_upstream)
             outages = self.known[server].outages
             ordinary[own] = ~within(self.start[own], outages) & ~within(self.end[own], outages)
         quickest = float(np.quantile(self.end - self.start, 0.05))
         self.longest_transit = min(LONGEST_TRANSIT, quickest / 2)
         self.failures = find_failures(timeline, self.load, ordinary, servers, next_upstream)
         # Until they are fitted, servers answer in their logged times whatever the load.
-        self.beliefs = {
-            server: Beliefs(
-                [
-                    Fit(
-                        ServerModel(),
-                        (self.end - self.start)[own],
-                        Incidents(outages=self.known[server].outages),
-                    )
-                ],
-                np.ones(1),
+        self.beliefs: dict[int, Beliefs] = {}
+        for server, own in self.answered.items():
+            incidents = Incidents(
+                outages=self.known[server].outages, outage_speed=self.known[server].outage_speed
             )
-            for server, own in self.answered.items()
-        }
+            flat = Fit(ServerModel(), self.end[own] - self.start[own], incidents)
+            self.beliefs[server] = Beliefs([flat], np.ones(1))
 
-    def _known_incidents(self, server: int, own: np.ndarray) -> Incidents:
+    def _known_incidents(self, server: int, own: np.ndarray, retries: bool) -> Incidents:
         if self.injected is not None:
             return self.injected[server]
-        answered, failed = self.answered.get(server), self.timeline.attempts.failed[own]
-        found = Incidents(outages=find_outages(self.start[own], self.end[own], failed))
-        return (
-            found
-            if answered is None
-            else replace(found, pauses=find_pauses(self.start[answered], self.end[answered]))
+        attempts, start, end = self.timeline.attempts, self.start[own], self.end[own]
+        outages = find_outages(start, end, attempts.failed[own], self.load[own])
+        lost = own[within(start, outages) & attempts.failed[own]]
+        noticed = (
+            attempts.retried[lost] if retries else np.isin(attempts.status[lost], GATEWAY_ERRORS)
         )
+        speed = engine.STOPPED if 4 * noticed.sum() >= len(lost) else engine.BROKEN
+        answered = self.answered.get(server)
+        pauses = (
+            no_windows()
+            if answered is None
+            else find_pauses(self.start[answered], self.end[answered])
+        )
+        return Incidents(pauses=pauses, outages=outages, outage_speed=speed)
 
     def fit(self, routing: Routing | None) -> None:
         def beliefs(server: int) -> Beliefs:
@@ -236,9 +237,8 @@ class World:
             incidents = Incidents()
         # More traffic is the same log played faster, but a pause lasts as long as ever.
         pauses = incidents.pauses - incidents.pauses[:, :1] * (1 - 1 / traffic)
-        return Incidents(
-            incidents.since / traffic, incidents.speeds, pauses, incidents.outages / traffic
-        ).changes(server)
+        since, outages = incidents.since / traffic, incidents.outages / traffic
+        return replace(incidents, since=since, pauses=pauses, outages=outages).changes(server)
 
 
 def _perturbed(fit: Fit, random: np.random.Generator) -> tuple[ServerModel, Floats]:

@@ -10,6 +10,10 @@ from harvest.estimators.results import CANNOT_BE_KNOWN, Evaluation
 from harvest.report.findings import Table
 
 MOST_CLASSES_SHOWN = 10
+NEEDS = {
+    "least_time": " (in open-source Nginx from 1.31)",
+    "peak_ewma": " (not in stock Nginx)",
+}
 SKIPPED = {
     "not_proxied": "not proxied (static files, redirects, unmarked cache hits)",
     "cache_hit": "cache hits",
@@ -66,7 +70,7 @@ def evaluation_tables(found: Evaluation) -> list[Table]:
         low, high = (
             number(row[prefix + end], "+" * bool(prefix) + style) for end in ("low", "high")
         )
-        return "–" if low == high == "–" else f"{low} to {high}"
+        return "–" if low == "–" else f"{low} or more" if high == "–" else f"{low} to {high}"
 
     quantiles = list(dict.fromkeys(k for e in found.estimates for k in e.quantiles if "_" not in k))
     quantiles += ["p99"]
@@ -115,6 +119,7 @@ def evaluation_tables(found: Evaluation) -> list[Table]:
     advice = (
         f"Recommended: {found.recommended}" if found.recommended else "The log supports no change."
     )
+    advice += NEEDS.get(found.recommended or "", "") * is_latency
     context = [] if is_latency else [f"Context: {', '.join(facts['context'][:30]) or 'none'}."]
     if facts.get("traffic", 1) != 1:
         title += f". Below, at {facts['traffic']:g}× that traffic"
