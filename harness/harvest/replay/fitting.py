@@ -14,6 +14,7 @@ FAMILIES = {"pool": 0.45, "sharing": 0.3, "crowding": 0.25}
 SAME_FAMILY = 0.9
 # And their sizes differ by about this much in the logarithm.
 SIZE_SPREAD = 0.8
+SURE = 0.995
 # In units of chi-squared: what a change of speed costs a model, and the lead that rejects one.
 COST_OF_CHANGE = 14
 REJECTING_LEAD = 30
@@ -152,7 +153,33 @@ def _occam(fit: Fit) -> float:
     return float(np.clip(fit.doubt * np.sqrt(2 * np.pi) / np.log(1000), 0.03, 1)) if fit.free else 1
 
 
-def pool_sizes(servers: Sequence[Beliefs]) -> list[Beliefs]:
+def learn_from_each_other(servers: Sequence[Beliefs]) -> list[Beliefs]:
+    return _pool_sizes(_pool_curves(servers))
+
+
+def _pool_curves(servers: Sequence[Beliefs]) -> list[Beliefs]:
+    """Once one server has surely shown a curve, a like curve is no leap for the others."""
+    sure = [
+        own.best.model for own in servers if own.within("crowding").sum() > SURE * own.support.sum()
+    ]
+
+    def is_familiar(model: ServerModel) -> bool:
+        return any(
+            model.power == seen.power
+            and abs(model.knee - seen.knee) <= 1 + seen.knee / 4
+            and 1 / 3 < (model.gain + model.delay) / (seen.gain + seen.delay) < 3
+            for seen in sure
+        )
+
+    return [
+        Beliefs(
+            own.fits, own.support / [_occam(f) if is_familiar(f.model) else 1 for f in own.fits]
+        )
+        for own in servers
+    ]
+
+
+def _pool_sizes(servers: Sequence[Beliefs]) -> list[Beliefs]:
     """Servers in a group tend to be of like size, which tells on one that never met its limit."""
     sizes = [
         np.log([min(fit.model.workers, fit.model.cores) for fit in own.fits]) for own in servers

@@ -39,10 +39,11 @@ class Court:
 
     def __init__(self, log: ServerLog, wait: Floats, known: Incidents, stages: list[Stage]) -> None:
         self.log, self.wait, self.known, self.stages = log, wait, known, stages
-        self.evidence = Evidence(*log)
+        plain = self._undisturbed(log)
+        self.evidence = Evidence(*plain)
         self.load = loads_seen(log.start, log.end)[0]
         self.class_size = np.maximum(np.bincount(log.kind), 1)
-        self.class_latency = np.bincount(log.kind, log.end - log.start) / self.class_size
+        self.class_latency = np.bincount(log.kind, plain.end - plain.start) / self.class_size
 
     def fit(self, model: ServerModel, free: str | None = None) -> Fit | None:
         """Set the `free` parameter so that simulations show the slope that the log shows."""
@@ -54,7 +55,9 @@ class Court:
             doubt, model = 1.5 * error / slope, model.having(free, slope)
         blurred, incidents = self.stages[0].others is not None, self._incidents(model)
         # With exact times and one speed, least squares already gives a slope on arrival.
-        calibrated = free and (blurred or free == "share" or len(incidents.since) > 1)
+        calibrated = free and (
+            blurred or free == "share" or len(incidents.since) > len(self.known.since)
+        )
         rounds = CALIBRATIONS if blurred or calibrated else 0
         floor = np.minimum(0.02 * self.class_latency[log.kind], log.end - log.start)
         correction = np.zeros(len(self.class_size) * MOST_QUANTILES)
@@ -87,13 +90,22 @@ class Court:
     def judge(self, fit: Fit, stages: int) -> Fit:
         logs = list(filter(None, (self.simulate(fit, stage) for stage in self.stages[-stages:])))
         return replace(
-            fit, distance=self.evidence.distance(logs) if 2 * len(logs) > stages else np.inf
+            fit,
+            distance=self.evidence.distance([self._undisturbed(log) for log in logs])
+            if 2 * len(logs) > stages
+            else np.inf,
         )
 
     def simulate(self, fit: Fit, stage: Stage) -> ServerLog | None:
         return stage.serve(
             fit.model, fit.work, fit.incidents, most_open=200 + 10 * int(self.load.max())
         )
+
+    def _undisturbed(self, log: ServerLog) -> ServerLog:
+        """Without known pauses and slow spells, which would drown what load does."""
+        # A trace of the real time keeps what happened during a pause in order.
+        start, end = (self.known.own_clock(times) + 1e-6 * times for times in log[:2])
+        return ServerLog(start, end, log.kind)
 
     def _incidents(self, model: ServerModel) -> Incidents:
         """A queue can pass for a slow spell, so speeds are found under each model afresh."""
@@ -122,6 +134,7 @@ class Court:
 
     def _slope(self, model: ServerModel, free: str, log: ServerLog) -> tuple[float, float, float]:
         """The parameter by least squares, its standard error, and the mean of its term."""
+        log = self._undisturbed(log)
         load, latency = loads_seen(log.start, log.end)[0], log.end - log.start
         if free == "share":
             term = np.maximum(load + 1 - model.cores, 0)

@@ -13,7 +13,7 @@ from harvest.policies.balancing import Program, program_for
 from harvest.policies.specs import BALANCERS
 from harvest.replay import engine
 from harvest.replay.failures import GATEWAY_ERRORS, draw_patience, find_failures, uncensored
-from harvest.replay.fitting import Beliefs, draw_fits, fit_server, pool_sizes
+from harvest.replay.fitting import Beliefs, draw_fits, fit_server, learn_from_each_other
 from harvest.replay.incidents import Incidents, find_outages, find_pauses, no_windows, within
 from harvest.replay.models import ServerModel, loads_seen
 from harvest.replay.sizes import BANDS, find_sizes
@@ -128,9 +128,8 @@ class World:
             stages = [self._stage(server, routing, seed) for seed in range(count)]
             return fit_server(Court(log, self.wait[own], self.known[server], stages))
 
-        self.beliefs = dict(
-            zip(self.answered, pool_sizes(in_parallel(beliefs, self.answered)), strict=True)
-        )
+        fitted = learn_from_each_other(in_parallel(beliefs, self.answered))
+        self.beliefs = dict(zip(self.answered, fitted, strict=True))
 
     def _stage(self, server: int, routing: Routing | None, seed: int) -> Stage:
         timeline, random = self.timeline, np.random.default_rng([2, server, seed])

@@ -135,6 +135,7 @@ class Scenario(Part):
         random, faults, schedule = np.random.default_rng([1, seed]), self.faults, []
         if faults is None:
             return []
+        turns = {kind: random.permutation(list(self.equal_weights)) for kind in faults.kinds}
         for slot in range(int((self.warmup + self.seconds) // faults.every)):
             start = slot * faults.every + random.uniform(0, faults.every - faults.seconds)
             kind = faults.kinds[slot % len(faults.kinds)]
@@ -144,7 +145,8 @@ class Scenario(Part):
                 "end": start + faults.seconds,
                 "factor": faults.factor,
             }
-            hit = random.choice(list(self.equal_weights), faults.at_once, replace=False)
+            # Servers take turns in a random order, so that none escapes a kind of fault.
+            hit, turns[kind] = turns[kind][: faults.at_once], np.roll(turns[kind], -faults.at_once)
             schedule += [{"server": str(server), **fault} for server in hit]
         return schedule
 
