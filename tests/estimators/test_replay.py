@@ -103,6 +103,20 @@ def test_incidents_are_found_and_replayed(ask, world, incident):
     assert found.estimates[0].mean == pytest.approx(truth("least_conn", **world), rel=0.05)
 
 
+def test_a_collapse_that_load_caused_is_not_replayed_as_bad_luck(ask):
+    random, ends, rows = np.random.default_rng(0), ([], []), []
+    for now in random.exponential(1 / 30, COUNT).cumsum():
+        server = 0 if 150 < now < 165 else int(random.random() < 0.5)
+        ends[server][:] = [end for end in ends[server] if end > now]
+        crowd = 1 + 0.03 * max(len(ends[server]) - 11, 0) ** 2
+        took = min(0.36 * random.lognormal(0, 0.2) * crowd, 10)
+        ends[server].append(now + took)
+        rows.append((now + took, took, server))
+    found = ask("random", ["least_conn"], rows=sorted(rows))
+    assert found.facts["logged_mean"] > 1
+    assert found.estimates[0].mean == pytest.approx(0.37, rel=0.08)
+
+
 def test_faults_caused_on_purpose_are_left_out_of_the_answer(ask):
     faults = pd.DataFrame(
         {

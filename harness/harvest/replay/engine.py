@@ -15,7 +15,18 @@ from harvest.policies.balancing import (
     choose,
     observe,
 )
-from harvest.replay.models import CORES, DELAY, GAIN, KNEE, POWER, SHARE, WORKERS, excess, slowdown
+from harvest.replay.models import (
+    CEILING,
+    CORES,
+    DELAY,
+    GAIN,
+    KNEE,
+    POWER,
+    SHARE,
+    WORKERS,
+    excess,
+    slowdown,
+)
 
 # How an attempt ends.
 ANSWERED, FAILED, REFUSED, ERRED, TIMED_OUT, ABANDONED = range(6)
@@ -258,7 +269,9 @@ def replay(
                 taken = failures.durations[server, np.random.randint(failures.durations.shape[1])]
                 heapq.heappush(timers, (now + taken, request, server, FAILED))
             else:
-                crowd = excess(models[server, KNEE], models[server, POWER], load)
+                crowd = excess(
+                    models[server, KNEE], models[server, POWER], models[server, CEILING], load
+                )
                 work = requests.size[request] * servers.work[server, requests.kind[request]]
                 work = work * (1 + models[server, GAIN] * crowd) + models[server, DELAY] * crowd
                 slot, loaded = entered[server] % room, server

@@ -72,7 +72,8 @@ def _candidates(court: Court) -> Iterator[tuple[ServerModel, str | None]]:
     yield ServerModel(), "delay"
     yield ServerModel(), "gain"
     yield ServerModel(cores=1.0), "share"
-    for knee in np.unique(np.quantile(court.load, [0.3, 0.6, 0.85, 0.96, 0.99], method="higher")):
+    loads = court.load[court.load <= court.ceiling]
+    for knee in np.unique(np.quantile(loads, [0.3, 0.6, 0.85, 0.96, 0.99], method="higher")):
         yield _collapse(knee), "gain"
         if knee > 1:
             yield ServerModel(knee=float(knee)), "gain"
@@ -117,6 +118,8 @@ def _screen(court: Court) -> list[Fit]:
     tried: dict[tuple[ServerModel, str | None], Fit | None] = {}
 
     def attempt(model: ServerModel, free: str | None) -> None:
+        if free == "gain":
+            model = model.having("ceiling", court.ceiling)
         if (model, free) not in tried:
             fit = court.fit(model, free)
             tried[model, free] = fit and court.judge(fit, max(1, len(court.stages) // 4))

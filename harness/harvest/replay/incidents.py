@@ -17,6 +17,8 @@ LEAST_CHANGE = 0.15
 LEAST_EVIDENCE = 28.0
 LEAST_REQUESTS = 40
 MOST_CHANGES = 20
+# A change is judged by the load that this many of its first requests met.
+ONSET = 7
 
 
 def no_windows() -> Floats:
@@ -109,8 +111,20 @@ def _best_cut(total: Floats, low: int, high: int) -> int:
     return int(cut[np.argmax(gap * gap * (cut - low) * (high - cut))])
 
 
-def find_speeds(began: Floats, relative_work: Floats) -> tuple[Floats, Floats]:
-    """When the speed changed and to what, from work as a share of its class's mean."""
+def calm_load(load: np.ndarray, latency: Floats) -> float:
+    """About the most load under which the server still answers as usual.
+
+    What begins under more is the load's doing, and another policy would not meet it.
+    """
+    usual = latency <= 3 * np.quantile(latency, 0.1)
+    return float(np.quantile(load[usual], 0.99)) + 1
+
+
+def find_speeds(began: Floats, relative_work: Floats, crowded: np.ndarray) -> tuple[Floats, Floats]:
+    """When the speed changed and to what, from work as a share of its class's mean.
+
+    A change among `crowded` requests counts only if it is a return to an earlier speed.
+    """
     if len(began) < 2 * LEAST_REQUESTS:
         return np.zeros(1), np.ones(1)
     # Roots tame heavy tails, and unlike logarithms they take a work of 0.
@@ -118,10 +132,17 @@ def find_speeds(began: Floats, relative_work: Floats) -> tuple[Floats, Floats]:
     cuts = _change_points(2 * roots / roots.mean())
     lengths = np.diff(cuts, append=len(roots))
     levels = np.maximum(np.add.reduceat(roots, cuts) / lengths, 0.05) ** 2
-    return np.append(0, np.sort(began)[cuts[1:]]), levels[lengths.argmax()] / levels
+    kept = [0]
+    for spell in range(1, len(cuts)):
+        like = np.abs(np.log(levels[kept] / levels[spell])) < LEAST_CHANGE
+        calm = crowded[cuts[spell] : cuts[spell] + ONSET].mean() < 0.5
+        if not like[-1] and (calm or like.any()):
+            kept.append(spell)
+    usual = levels[kept][lengths[kept].argmax()]
+    return np.append(0, np.sort(began)[cuts[kept[1:]]]), usual / levels[kept]
 
 
-def find_pauses(start: Floats, end: Floats) -> Floats:
+def find_pauses(start: Floats, end: Floats, most_load: float) -> Floats:
     """Gaps between responses in which several open requests all went unusually long unanswered."""
     ends, durations = np.sort(end), np.sort(end - start)
     gaps = np.diff(ends)
@@ -135,26 +156,28 @@ def find_pauses(start: Floats, end: Floats) -> Floats:
         opened, closed = ends[gap], ends[gap + 1]
         recent = slice(start.searchsorted(closed - durations[-1]), start.searchsorted(closed))
         held = start[recent][end[recent] >= closed]
-        if len(held) >= 2 and (surprise(closed - held) - surprise(opened - held)).sum() > threshold:
+        began_calm = (held <= opened).sum() <= most_load
+        if (
+            began_calm
+            and len(held) >= 2
+            and (surprise(closed - held) - surprise(opened - held)).sum() > threshold
+        ):
             # Some of the gap would have passed in any case.
             slack = min(durations[len(durations) // 2] / len(held), (closed - opened) / 4)
             pauses.append((max(opened, held.min()) + slack / 2, closed - slack / 2))
     return np.array([pause for pause in pauses if pause[1] > pause[0]]).reshape(-1, 2)
 
 
-def find_outages(start: Floats, end: Floats, failed: np.ndarray, load: np.ndarray) -> Floats:
-    """Runs of failures too long for chance, from half-way since the last success to the next."""
+def find_outages(start: Floats, end: Floats, failed: np.ndarray, crowded: np.ndarray) -> Floats:
+    """Runs of failures too long for chance, from half-way since the last success to the next.
+
+    A run that begins among `crowded` attempts is a server shedding load.
+    """
     edges = np.diff(failed.astype(int), prepend=0, append=0)
     firsts, pasts = np.flatnonzero(edges > 0), np.flatnonzero(edges < 0)
     chance = len(firsts) / (len(firsts) + (~failed).sum() + 1)
     long = (len(firsts) * chance ** (pasts - firsts - 1) < 0.02) & (pasts - firsts > 1)
-    # A run that begins at the highest load is a server shedding it, which depends on the policy.
-    shedding = (
-        max(0.9 * load[~failed].max(initial=0), 2 * np.median(load[~failed]) + 2)
-        if not failed.all()
-        else np.inf
-    )
-    long &= load[firsts] < shedding
+    long &= ~crowded[firsts]
     before = np.append(start[:1], start)[firsts[long]]
     after = np.append(start, start[-1:])[pasts[long]]
     return np.column_stack(

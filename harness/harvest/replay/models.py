@@ -14,7 +14,7 @@ class ServerModel(NamedTuple):
     """Requests queue for `workers`. Each active one past `cores` slows them all by `share`.
 
     With x = (requests open at arrival − `knee`) ** `power`, work grows by the fraction
-    `gain` × x and the seconds `delay` × x.
+    `gain` × x and the seconds `delay` × x. Load past the `ceiling` adds no more.
     """
 
     workers: float = UNLIMITED
@@ -24,6 +24,7 @@ class ServerModel(NamedTuple):
     power: float = 1.0
     gain: float = 0.0
     delay: float = 0.0
+    ceiling: float = UNLIMITED
 
     @property
     def family(self) -> str:
@@ -58,7 +59,7 @@ class ServerModel(NamedTuple):
         return f"a pool of {self.workers:.0f} worker(s)"
 
 
-WORKERS, CORES, SHARE, KNEE, POWER, GAIN, DELAY = range(7)
+WORKERS, CORES, SHARE, KNEE, POWER, GAIN, DELAY, CEILING = range(8)
 
 
 @compiled
@@ -67,8 +68,8 @@ def slowdown(cores: float, share: float, active: float) -> float:
 
 
 @compiled
-def excess(knee: float, power: float, load: float) -> float:
-    beyond = max(0.0, load - knee)
+def excess(knee: float, power: float, ceiling: float, load: float) -> float:
+    beyond = max(0.0, min(load, ceiling) - knee)
     return beyond if power == 1 else beyond * beyond
 
 
@@ -114,7 +115,7 @@ def invert(model: Floats, start: Floats, end: Floats) -> Floats:
             gone[request] = True
             if not np.isnan(began_at[request]):
                 active -= 1
-                crowd = excess(model[KNEE], model[POWER], load[request])
+                crowd = excess(model[KNEE], model[POWER], model[CEILING], load[request])
                 received = served - began_at[request]
                 work[request] = (received - model[DELAY] * crowd) / (1 + model[GAIN] * crowd)
         while waiting < came and active < model[WORKERS]:

@@ -6,16 +6,19 @@ and see whether latency still goes with load as it does in the log.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from harvest.arrays import Floats
 from harvest.replay.evidence import Evidence
-from harvest.replay.incidents import Incidents, find_speeds
-from harvest.replay.models import ServerModel, invert, loads_seen
+from harvest.replay.incidents import Incidents, calm_load, find_speeds
+from harvest.replay.models import UNLIMITED, ServerModel, invert, loads_seen
 from harvest.replay.stages import ServerLog, Stage
 
 CALIBRATIONS = 3
+# Latency this many times the usual is a collapse.
+COLLAPSE = 8
 REQUESTS_PER_QUANTILE = 80
 MOST_QUANTILES = 12
 
@@ -42,8 +45,21 @@ class Court:
         plain = self._undisturbed(log)
         self.evidence = Evidence(*plain)
         self.load = loads_seen(log.start, log.end)[0]
+        self.crowded = self.load > calm_load(self.load, log.end - log.start)
         self.class_size = np.maximum(np.bincount(log.kind), 1)
         self.class_latency = np.bincount(log.kind, plain.end - plain.start) / self.class_size
+
+    @cached_property
+    def ceiling(self) -> float:
+        """The load at which a collapsed server's latency stopped growing, as time-outs make it."""
+        latency, peak = self.log.end - self.log.start, self.load.max()
+        worst = np.median(latency[self.load >= 0.8 * peak])
+        if worst < COLLAPSE * np.quantile(latency, 0.25):
+            return UNLIMITED
+        level = np.unique(self.load)
+        typical = np.array([np.median(latency[self.load == load]) for load in level])
+        reached = level[np.argmax(typical >= 0.95 * worst)]
+        return float(reached) if reached < 0.7 * peak else UNLIMITED
 
     def fit(self, model: ServerModel, free: str | None = None) -> Fit | None:
         """Set the `free` parameter so that simulations show the slope that the log shows."""
@@ -115,7 +131,7 @@ class Court:
         work = _work(model, self.known, self.log) - self.wait
         relative = work / np.maximum(np.bincount(kind, work) / self.class_size, 1e-6)[kind]
         began = np.maximum(end - work, start) if model.family == "pool" else start
-        found = Incidents(*find_speeds(began, relative))
+        found = Incidents(*find_speeds(began, relative, self.crowded))
         knots = np.union1d(found.since, self.known.since)
         return replace(
             self.known, since=knots, speeds=found.speed_at(knots) * self.known.speed_at(knots)
@@ -139,7 +155,7 @@ class Court:
         if free == "share":
             term = np.maximum(load + 1 - model.cores, 0)
         else:
-            term = np.maximum(load - model.knee, 0) ** model.power
+            term = np.maximum(np.minimum(load, model.ceiling) - model.knee, 0) ** model.power
         base = self.class_latency[log.kind]
         value = latency - base if free == "delay" else latency / base
         # Requests that queued say nothing of how the active ones slow each other.

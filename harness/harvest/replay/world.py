@@ -14,7 +14,14 @@ from harvest.policies.specs import BALANCERS
 from harvest.replay import engine
 from harvest.replay.failures import GATEWAY_ERRORS, draw_patience, find_failures, uncensored
 from harvest.replay.fitting import Beliefs, draw_fits, fit_server, learn_from_each_other
-from harvest.replay.incidents import Incidents, find_outages, find_pauses, no_windows, within
+from harvest.replay.incidents import (
+    Incidents,
+    calm_load,
+    find_outages,
+    find_pauses,
+    no_windows,
+    within,
+)
 from harvest.replay.models import ServerModel, loads_seen
 from harvest.replay.sizes import BANDS, find_sizes
 from harvest.replay.stages import ServerLog, Stage
@@ -106,18 +113,17 @@ class World:
         if self.injected is not None:
             return self.injected[server]
         attempts, start, end = self.timeline.attempts, self.start[own], self.end[own]
-        outages = find_outages(start, end, attempts.failed[own], self.load[own])
+        answered, pauses, most_load = self.answered.get(server), no_windows(), np.inf
+        if answered is not None:
+            times = self.start[answered], self.end[answered]
+            most_load = 2 * calm_load(self.load[answered], times[1] - times[0])
+            pauses = find_pauses(*times, most_load)
+        outages = find_outages(start, end, attempts.failed[own], self.load[own] > most_load)
         lost = own[within(start, outages) & attempts.failed[own]]
         noticed = (
             attempts.retried[lost] if retries else np.isin(attempts.status[lost], GATEWAY_ERRORS)
         )
         speed = engine.STOPPED if 4 * noticed.sum() >= len(lost) else engine.BROKEN
-        answered = self.answered.get(server)
-        pauses = (
-            no_windows()
-            if answered is None
-            else find_pauses(self.start[answered], self.end[answered])
-        )
         return Incidents(pauses=pauses, outages=outages, outage_speed=speed)
 
     def fit(self, routing: Routing | None) -> None:

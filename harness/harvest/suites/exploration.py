@@ -22,7 +22,7 @@ WEIGHTS = catalogue.random_weights(every=80, spread=100)
 FAULTS = Faults(every=4, seconds=1.1, kinds=("pause", "stop", "pause", "slow"), factor=2)
 QUICK_SECONDS = 16
 # Servers shed load at last, so a collapse may show as a mean this many times the logged one.
-COLLAPSE = 10
+COLLAPSE = 5
 
 
 def run(testbed: Testbed, folder: Path, options: Options) -> None:
@@ -113,6 +113,11 @@ def _checks(rows: list[dict[str, Any]], usual: float) -> list[Check]:
     def foresees(row: dict[str, Any]) -> bool:
         return bool(row["verdict"] == "overloaded" or (row["mean"] or 0) > COLLAPSE * usual)
 
+    def gets_right(row: dict[str, Any]) -> bool:
+        return foresees(row) and (
+            row["mean"] is None or abs(row["mean"] / row["online"] - 1) < 0.12
+        )
+
     def holds(name: str, fact: bool) -> Check:
         return Check(name, float(fact), fact)
 
@@ -123,8 +128,8 @@ def _checks(rows: list[dict[str, Any]], usual: float) -> list[Check]:
             "The per-request log leaves the collapse extrapolated",
             doomed["random"]["verdict"] == "extrapolated",
         ),
-        holds("The log of random weights predicts it", foresees(doomed["weights"])),
-        holds("The log of faults predicts it", foresees(doomed["faults"])),
+        holds("The log of random weights predicts it", gets_right(doomed["weights"])),
+        holds("The log of faults predicts it", gets_right(doomed["faults"])),
         checks.at_most(
             "No stable policy is predicted to collapse",
             sum(foresees(row) for row in replays if not row["online_overloaded"]),
