@@ -12,6 +12,8 @@ x-service: &service
   pull_policy: build
   init: true
   network_mode: service:backends
+  environment:
+    HARVEST_LINGER: 5
   volumes:
     - ./results:/results
     - supervisors:/run/harvest

@@ -5,7 +5,7 @@ export HOME=/tmp HARVEST_SUPERVISORS=/run/harvest COLUMNS=100
 setpriv --reuid="$(stat -c %u /results)" --regid="$(stat -c %g /results)" --clear-groups \
     harvest run ${SUITES} &
 harness=$!
-trap 'kill $harness; wait $harness' INT TERM
+trap 'kill $harness; wait $harness; exit $?' INT TERM
 wait $harness
 status=$?
 # A harness that stopped before it reached the supervisors has left them waiting.

@@ -173,6 +173,7 @@ def _accuracy_checks(rows: list[dict[str, Any]]) -> list[Check]:
 
 
 def _table(rows: list[dict[str, Any]], scenario: Scenario, quick: bool) -> Table:
+    beyond = any(row["replay_verdict"] != "supported" for row in rows)
     return Table(
         "Table 2. Mean request latency in seconds",
         ["Policy", "IPS", "Paper", "IPS, weights", "Replay", "Online", "Paper"],
@@ -193,7 +194,7 @@ def _table(rows: list[dict[str, Any]], scenario: Scenario, quick: bool) -> Table
             f"{rows[0]['requests']:,} requests a policy, on {scenario.replicas} server pairs. "
             "IPS and replay read a log of stock Random that the CB policy was not trained on. "
             "IPS, weights reads a log of weights redrawn at random.",
-            "* Extrapolated: this policy causes loads that the log does not show.",
+            *["* Extrapolated: this policy causes loads that the log does not show."] * beyond,
             checks.QUICK if quick else checks.FITTED,
         ],
     )

@@ -12,6 +12,7 @@ import socket
 import struct
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -108,3 +109,5 @@ if __name__ == "__main__":
         dismiss(sys.argv[2:])
     else:
         serve(Path(sys.argv[1]))
+        # Compose's --exit-code-from stops every container when one ends, so the harness goes first.
+        time.sleep(float(os.environ.get("HARVEST_LINGER", 0)))
