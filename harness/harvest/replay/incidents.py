@@ -135,7 +135,12 @@ def find_speeds(began: Floats, relative_work: Floats, crowded: np.ndarray) -> tu
     kept = [0]
     for spell in range(1, len(cuts)):
         like = np.abs(np.log(levels[kept] / levels[spell])) < LEAST_CHANGE
-        calm = crowded[cuts[spell] : cuts[spell] + ONSET].mean() < 0.5
+        own = slice(cuts[spell], cuts[spell] + lengths[spell])
+        calm = crowded[own][:ONSET].mean() < 0.5
+        if calm and crowded[own].mean() > 0.5:
+            # The few requests that met no crowd must show the change too.
+            shown = np.abs(roots[own][~crowded[own]].mean() - np.sqrt(levels[[spell, kept[-1]]]))
+            calm = shown[0] < shown[1]
         if not like[-1] and (calm or like.any()):
             kept.append(spell)
     usual = levels[kept][lengths[kept].argmax()]

@@ -52,7 +52,8 @@ class Court:
     @cached_property
     def ceiling(self) -> float:
         """The load at which a collapsed server's latency stopped growing, as time-outs make it."""
-        latency, peak = self.log.end - self.log.start, self.load.max()
+        plain = self._undisturbed(self.log)
+        latency, peak = plain.end - plain.start, self.load.max()
         worst = np.median(latency[self.load >= 0.8 * peak])
         if worst < COLLAPSE * np.quantile(latency, 0.25):
             return UNLIMITED
