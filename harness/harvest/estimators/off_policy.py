@@ -9,11 +9,11 @@ import numpy as np
 from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.estimators.bandit import ESTIMATORS, Trial
-from harvest.estimators.intervals import half_width
 from harvest.estimators.models import predict_costs
 from harvest.estimators.propensities import MATERIAL, SIGNIFICANT, Propensities
 from harvest.estimators.quantiles import Distribution
 from harvest.estimators.results import Estimate, unknowable
+from harvest.intervals import half_width
 from harvest.logs.decisions import Decisions
 
 LEAST_EFFECTIVE_DECISIONS = 100

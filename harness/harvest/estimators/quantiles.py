@@ -4,7 +4,7 @@ import numpy as np
 
 from harvest.arrays import Floats
 from harvest.estimators.bandit import ESTIMATORS, Model, Trial
-from harvest.estimators.intervals import Interval, half_width
+from harvest.intervals import Interval, half_width
 
 ROWS_PER_CELL = 200
 MOST_CELLS_PER_ACTION = 10

@@ -4,12 +4,13 @@ import numpy as np
 
 from harvest.arrays import Floats
 from harvest.estimators.bandit import Trial
-from harvest.estimators.intervals import half_width
 from harvest.estimators.results import Estimate
+from harvest.intervals import half_width
 
 NAMES = ("sequence_is", "sequence_dr")
 HORIZONS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 LEAST_EFFECTIVE_DECISIONS = 200
+MOST_CORRECTION = 0.25
 
 
 def sequence_weights(trial: Trial) -> tuple[Floats, int]:
@@ -57,6 +58,12 @@ def sequence_dr(replayed: Estimate, trial: Trial, residual: Floats) -> Estimate:
     result.low = result.mean - float(np.hypot(half, replayed.mean - replayed.low))
     result.high = result.mean + float(np.hypot(half, replayed.high - replayed.mean))
     result.verdict, result.reason = replayed.verdict, replayed.reason
+    if (
+        result.verdict == "supported"
+        and max(half, abs(result.mean - replayed.mean)) > MOST_CORRECTION * replayed.mean
+    ):
+        result.verdict = "extrapolated"
+        result.reason = "The correction to the replay is too large or too noisy to trust."
     result.error_rate = replayed.error_rate
     return result
 

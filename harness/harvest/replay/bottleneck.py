@@ -7,7 +7,7 @@ leave that mark too, so the log is compared with replays that have no bottleneck
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.estimators.intervals import half_width
+from harvest.intervals import half_width
 from harvest.policies.balancing import Program
 from harvest.replay import engine
 from harvest.replay.models import invert

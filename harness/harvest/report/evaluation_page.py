@@ -4,8 +4,8 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from harvest.estimators.intervals import Interval
 from harvest.estimators.results import Estimate, Evaluation
+from harvest.intervals import Interval
 from harvest.report import plots
 from harvest.report.answers import evaluation_tables
 from harvest.report.findings import Findings, Plot

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from harvest.arrays import Floats
-from harvest.estimators.intervals import Interval
+from harvest.intervals import Interval
 from harvest.report.findings import Plot
 
 # Okabe and Ito's palette stays distinct under colour blindness.

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any, SupportsFloat
 
-from harvest.estimators.intervals import Interval
 from harvest.estimators.results import Estimate
+from harvest.intervals import Interval
 from harvest.report.findings import Check
 
 FITTED = "The paper gives no parameters; these were fitted to its figures. ± is a 95% interval."

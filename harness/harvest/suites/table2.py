@@ -9,8 +9,8 @@ import polars as pl
 from matplotlib.axes import Axes
 
 from harvest.estimators.balancing import Study
-from harvest.estimators.intervals import mean_interval
 from harvest.estimators.nginx_decisions import as_decisions, find_propensities
+from harvest.intervals import mean_interval
 from harvest.learners.greedy import train_balancer
 from harvest.logs.upstreams import UpstreamLog
 from harvest.policies import catalogue

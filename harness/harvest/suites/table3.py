@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from harvest.estimators.intervals import Interval, mean_interval
+from harvest.intervals import Interval, mean_interval
 from harvest.learners.greedy import train_evictor
 from harvest.logs.module import find_evictions, read_events
 from harvest.policies import catalogue
