@@ -14,6 +14,7 @@ from harvest.estimators.bandit import Trial, check_estimators
 from harvest.estimators.inspection import log_notes
 from harvest.estimators.nginx_decisions import as_decisions, find_propensities
 from harvest.estimators.off_policy import OffPolicy
+from harvest.estimators.quantiles import check_levels
 from harvest.estimators.replayed import Candidate, Replayer
 from harvest.estimators.results import Estimate, Evaluation, recommend, unknowable
 from harvest.logs.upstreams import UpstreamLog
@@ -49,8 +50,7 @@ class Study:
             raise InputError("--traffic is a factor from 0.01 to 100, such as 1.5.")
         if self.workers is not None and not 1 <= self.workers <= 1024:
             raise InputError("--workers is a count from 1 to 1024.")
-        if not all(0 < level < 1 for level in self.quantiles):
-            raise InputError("A quantile lies between 0 and 1, as in --quantile 0.95.")
+        check_levels(self.quantiles)
         if len(self.log.servers) > MOST_SERVERS:
             raise InputError(f"The upstream has over {MOST_SERVERS} servers. Give a shorter log.")
         if self.warmup < 0 or not self.log.after(self.warmup).any():
@@ -150,18 +150,23 @@ class Study:
             failed=self.log.decisions["failed"].to_numpy()[counted].astype(float),
         )
 
-    def _reweigh(self, candidate: Candidate, name: str, reruns: dict[str, Estimate]) -> Estimate:
-        log, off_policy, counted = self.log, self.off_policy, self.log.after(self.warmup)
+    @cached_property
+    def _history(self) -> tuple[np.ndarray, np.ndarray]:
+        """When each request was sent, and the responses that a policy would have heard."""
+        log = self.log
         answered = log.attempts.filter(pl.col("status").fill_null(0) < 500).sort("replica", "end")
         responses = [
             log.clock(answered, "end") / 1000,
             answered["server"],
             (answered["end"] - answered["start"]) / 1000,
         ]
-        history = log.clock(log.decisions, "sent") / 1000, np.column_stack(responses)
+        return log.clock(log.decisions, "sent") / 1000, np.column_stack(responses)
+
+    def _reweigh(self, candidate: Candidate, name: str, reruns: dict[str, Estimate]) -> Estimate:
+        log, off_policy, counted = self.log, self.off_policy, self.log.after(self.warmup)
         available = candidate.proxy.servers[:, engine.ROLE] == engine.PRIMARY
         target = along_log(
-            candidate.program, log.connections, available=available, history=history
+            candidate.program, log.connections, available=available, history=self._history
         )[counted]
 
         result = off_policy.estimate(

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.errors import InputError
 from harvest.estimators.bandit import ESTIMATORS, Trial
 from harvest.estimators.models import predict_costs
 from harvest.estimators.propensities import MATERIAL, SIGNIFICANT, Propensities
-from harvest.estimators.quantiles import Distribution
+from harvest.estimators.quantiles import Distribution, check_levels
 from harvest.estimators.results import Estimate, unknowable
 from harvest.intervals import half_width
 from harvest.logs.decisions import Decisions
@@ -33,8 +32,7 @@ class OffPolicy:
     failed: Floats | None = None
 
     def __post_init__(self) -> None:
-        if not all(0 < level < 1 for level in self.levels):
-            raise InputError("A quantile lies between 0 and 1, as in --quantile 0.95.")
+        check_levels(self.levels)
 
     def model(self) -> Floats:
         if self.predictions is None:

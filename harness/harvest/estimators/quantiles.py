@@ -1,13 +1,21 @@
 """Quantiles under a target policy, from any bandit estimator."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from harvest.arrays import Floats
+from harvest.errors import InputError
 from harvest.estimators.bandit import ESTIMATORS, Model, Trial
 from harvest.intervals import Interval, half_width
 
 ROWS_PER_CELL = 200
 MOST_CELLS_PER_ACTION = 10
+
+
+def check_levels(levels: Sequence[float]) -> None:
+    if not all(0 < level < 1 for level in levels):
+        raise InputError("A quantile lies between 0 and 1, as in --quantile 0.95.")
 
 
 class Distribution:
