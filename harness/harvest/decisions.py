@@ -15,7 +15,7 @@ from harvest.estimators.table_targets import Target, TargetSpec, read_target, sc
 from harvest.learners.table import fingerprint, train_table_policy
 from harvest.logs.decisions import Columns, Decisions, read_decision_table, to_decisions
 from harvest.logs.tables import Source, plain_name, read_table
-from harvest.policies.file import TablePolicy
+from harvest.policies.formats.table import TablePolicy
 from harvest.progress import task
 
 MOST_DEFAULT_POLICIES = 20

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from harvest import RunError
-from harvest.testbed import locust, programs, servers
+from harvest.testbed import locust, programs, redis_server, servers
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def test_nginx_on_a_busy_port_says_so(testbed, tmp_path, busy_port):
 def test_redis_on_a_busy_port_says_so(testbed, tmp_path, busy_port):
     with (
         pytest.raises(RunError, match="Address already in use"),
-        servers.cache(testbed, tmp_path / "redis", {}),
+        redis_server.cache(testbed, tmp_path / "redis", {}),
     ):
         pass
 

@@ -7,7 +7,8 @@ from harvest import RunError
 from harvest.logs.nginx import read_access_log
 from harvest.logs.upstreams import one_upstream
 from harvest.policies import catalogue
-from harvest.policies.file import BalancingPolicy, Lowest, ServerTerm
+from harvest.policies.formats.balancing import BalancingPolicy, ServerTerm
+from harvest.policies.formats.common import Lowest
 from harvest.testbed import servers
 from harvest.testbed.processes import free_port
 from harvest.testbed.scenario import Server

@@ -6,8 +6,8 @@ import redis
 
 from harvest import RunError
 from harvest.logs.module import find_evictions, read_events
-from harvest.policies import catalogue, eviction
-from harvest.testbed import servers
+from harvest.policies import eviction, evictors
+from harvest.testbed import redis_server
 
 SETTINGS = {"maxmemory": "3mb", "maxmemory-policy": "allkeys-random"}
 
@@ -24,8 +24,8 @@ def cache_aside(client, requests, keys=1000):
 
 @pytest.fixture(scope="module", params=["RANDOM_EVICTION", "FREQ_SIZE"])
 def logged(request, testbed, tmp_path_factory):
-    folder, policy = tmp_path_factory.mktemp("module") / "redis", getattr(catalogue, request.param)
-    with servers.cache(testbed, folder, SETTINGS, policy, log=True) as (_, port):
+    folder, policy = tmp_path_factory.mktemp("module") / "redis", getattr(evictors, request.param)
+    with redis_server.cache(testbed, folder, SETTINGS, policy, log=True) as (_, port):
         client = redis.Redis("127.0.0.1", port)
         hits = cache_aside(client, 4000)
         info = client.info("everything")
@@ -62,7 +62,7 @@ def test_each_victim_had_the_lowest_score_and_its_propensity(logged):
 def test_key_hashes_differ_from_one_start_to_the_next(testbed, tmp_path):
     hashes = set()
     for folder in (tmp_path / "first", tmp_path / "second"):
-        with servers.cache(testbed, folder, {}, catalogue.FREQ_SIZE, log=True) as (_, port):
+        with redis_server.cache(testbed, folder, {}, evictors.FREQ_SIZE, log=True) as (_, port):
             redis.Redis("127.0.0.1", port).get("same")
         hashes.add(read_events(folder / "module.log.gz")["key"].item())
     assert len(hashes) == 2
@@ -70,7 +70,7 @@ def test_key_hashes_differ_from_one_start_to_the_next(testbed, tmp_path):
 
 def test_it_follows_other_commands_and_survives_them_with_an_append_only_file(testbed, tmp_path):
     settings = SETTINGS | {"appendonly": "yes"}
-    with servers.cache(testbed, tmp_path / "redis", settings, catalogue.FREQ_SIZE) as (_, port):
+    with redis_server.cache(testbed, tmp_path / "redis", settings, evictors.FREQ_SIZE) as (_, port):
         client = redis.Redis("127.0.0.1", port)
         cache_aside(client, 1500)
         client.mset({"a": 1, "b": 2, "c": 3})
@@ -88,6 +88,6 @@ def test_it_follows_other_commands_and_survives_them_with_an_append_only_file(te
 def test_it_refuses_to_load_beside_several_databases(testbed, tmp_path):
     with (
         pytest.raises(RunError, match="databases 1"),
-        servers.cache(testbed, tmp_path / "redis", {"databases": 16}, catalogue.FREQ_SIZE),
+        redis_server.cache(testbed, tmp_path / "redis", {"databases": 16}, evictors.FREQ_SIZE),
     ):
         pass

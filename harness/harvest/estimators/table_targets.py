@@ -10,7 +10,7 @@ from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.logs.decisions import Decisions
 from harvest.logs.tables import Table
-from harvest.policies.file import FittedTo, TablePolicy
+from harvest.policies.formats.table import FittedTo, TablePolicy
 from harvest.policies.specs import parse_weights, policy_file
 from harvest.policies.table import scores
 

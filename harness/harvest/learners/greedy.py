@@ -12,14 +12,13 @@ from harvest.learners import vowpal
 from harvest.logs.module import Evictions
 from harvest.logs.upstreams import UpstreamLog
 from harvest.policies import balancing, eviction
-from harvest.policies.file import (
-    BalancingPolicy,
+from harvest.policies.formats.balancing import BalancingPolicy, ServerTerm
+from harvest.policies.formats.common import Lowest
+from harvest.policies.formats.eviction import (
     EvictionFeature,
     EvictionPolicy,
     ItemTerm,
-    Lowest,
     LowestOfSample,
-    ServerTerm,
 )
 
 P = TypeVar("P", BalancingPolicy, EvictionPolicy)

@@ -9,7 +9,7 @@ from harvest.arrays import Floats
 from harvest.estimators.models import common_values
 from harvest.learners import vowpal
 from harvest.logs.decisions import Decisions
-from harvest.policies.file import ActionTerm, FittedTo, TablePolicy
+from harvest.policies.formats.table import ActionTerm, FittedTo, TablePolicy
 
 # A rarer value could name a person, and is too rare to learn from.
 LEAST_ROWS_FOR_VALUE = 10

@@ -11,7 +11,8 @@ import numpy as np
 from harvest.arrays import Floats
 from harvest.compiled import compiled
 from harvest.errors import InputError
-from harvest.policies.file import MAX_FACTORS, BalancingFeature, BalancingPolicy
+from harvest.policies.formats.balancing import BalancingFeature, BalancingPolicy
+from harvest.policies.formats.common import MAX_FACTORS
 
 # A balancer's memory has a row for each server. The features come first.
 CONNECTIONS, AVERAGE_TIME, PEAK_EWMA, AVERAGE, PEAK, HEARD_AT, CREDIT, FACTOR, SCORE, CHANCE = (

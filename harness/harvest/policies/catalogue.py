@@ -1,22 +1,16 @@
-"""Well-known policies, written as policy files."""
+"""Well-known balancing policies, written as policy files."""
 
 from collections.abc import Mapping
 
-from harvest.policies.file import (
-    MAX_SAMPLES,
+from harvest.policies.formats.balancing import (
     BalancingFeature,
     BalancingPolicy,
     BestOfTwo,
-    EvictionPolicy,
-    ItemTerm,
-    LowestOfSample,
     RandomWeights,
     Rotation,
     ServerTerm,
     Weighted,
 )
-
-REDIS_DEFAULT_SAMPLES = 5
 
 
 def weighted_random(weights: Mapping[str, float]) -> BalancingPolicy:
@@ -66,13 +60,3 @@ def _per_weight(
         ServerTerm(weight=1 / weight, features=features, server=name)
         for name, weight in weights.items()
     )
-
-
-RANDOM_EVICTION = EvictionPolicy(score=(), rule=LowestOfSample(samples=REDIS_DEFAULT_SAMPLES))
-FREQ_SIZE = EvictionPolicy(
-    score=(
-        ItemTerm(weight=1, features=("log_frequency",)),
-        ItemTerm(weight=-1, features=("log_size",)),
-    ),
-    rule=LowestOfSample(samples=MAX_SAMPLES),
-)

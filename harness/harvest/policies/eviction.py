@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.policies.file import EvictionFeature, EvictionPolicy
+from harvest.policies.formats.eviction import EvictionFeature, EvictionPolicy
 
 COUNTERS = ("idle", "age", "hits", "frequency", "size")
 # A nearly empty cache must still remember the misses that are about to be filled.

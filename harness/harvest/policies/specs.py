@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from harvest.errors import InputError
 from harvest.policies import catalogue
-from harvest.policies.file import BalancingPolicy, Policy, load_policy
+from harvest.policies.file import Policy, load_policy
+from harvest.policies.formats.balancing import BalancingPolicy
 
 P = TypeVar("P", bound=Policy)
 

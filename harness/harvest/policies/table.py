@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from harvest.arrays import Floats
-from harvest.policies.file import TablePolicy
+from harvest.policies.formats.table import TablePolicy
 
 
 def scores(policy: TablePolicy, context: pl.DataFrame, rows: int) -> Floats:

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from harvest.intervals import Interval, mean_interval
 from harvest.learners.greedy import train_evictor
 from harvest.logs.module import find_evictions, read_events
-from harvest.policies import catalogue
-from harvest.policies.file import EvictionFeature
+from harvest.policies import evictors
+from harvest.policies.formats.eviction import EvictionFeature
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval
 from harvest.suites import checks
@@ -57,17 +57,17 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
     for_training, for_testing = 2 * seed, 2 * seed + 1
     # LRU must keep to its pace, so it shares the two cores with one other load at most.
     first = {
-        "log": Deployment(catalogue.RANDOM_EVICTION, for_training, log=True),
+        "log": Deployment(evictors.RANDOM_EVICTION, for_training, log=True),
         "lru": Deployment("allkeys-lru", for_testing),
     }
     measure(testbed, folder, workload, first, "Table 3: logging, and LRU")
 
     evictions = find_evictions(read_events(folder / "log/module.log.gz"))
     trained = {name: train_evictor(evictions, features) for name, features in CB_FEATURES.items()}
-    files = {name: t.policy for name, t in trained.items()} | {"freq_size": catalogue.FREQ_SIZE}
+    files = {name: t.policy for name, t in trained.items()} | {"freq_size": evictors.FREQ_SIZE}
     disagreements = sum(
         c_disagreements(testbed, folder / "vectors" / name, policy, seed)
-        for name, policy in (files | {"random": catalogue.RANDOM_EVICTION}).items()
+        for name, policy in (files | {"random": evictors.RANDOM_EVICTION}).items()
     )
     checks.save_conformance(folder, disagreements, max(t.export_error for t in trained.values()))
 

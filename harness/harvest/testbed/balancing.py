@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from harvest.errors import RunError
-from harvest.policies.file import BalancingPolicy
+from harvest.policies.formats.balancing import BalancingPolicy
 from harvest.testbed import locust, servers
 from harvest.testbed.processes import Process
 from harvest.testbed.runtime import Testbed

@@ -12,8 +12,8 @@ import redis
 from pydantic import BaseModel
 
 from harvest.errors import RunError
-from harvest.policies.file import EvictionPolicy
-from harvest.testbed import locust, servers
+from harvest.policies.formats.eviction import EvictionPolicy
+from harvest.testbed import locust, redis_server
 from harvest.testbed.runtime import Testbed
 
 # The module evicts at this share of maxmemory, to stay ahead of Redis's own eviction.
@@ -82,7 +82,7 @@ def measure(
             stock, file = (policy, None) if isinstance(policy, str) else ("allkeys-random", policy)
             settings = workload.redis | {"maxmemory-policy": stock}
             process, ports[name] = stack.enter_context(
-                servers.cache(
+                redis_server.cache(
                     testbed, folder / name, settings, file, deployment.seed, deployment.log
                 )
             )

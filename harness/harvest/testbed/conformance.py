@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from harvest.policies.file import BalancingPolicy, EvictionPolicy, Policy
-from harvest.policies.vectors import Vector, balancing_vector, eviction_vector
+from harvest.policies.eviction_vectors import eviction_vector
+from harvest.policies.file import Policy
+from harvest.policies.formats.balancing import BalancingPolicy
+from harvest.policies.formats.eviction import EvictionPolicy
+from harvest.policies.vectors import Vector, balancing_vector
 from harvest.testbed import servers
 from harvest.testbed.runtime import Testbed
 

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, ValidationError, model_validator
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
-from harvest.policies.file import Part
+from harvest.policies.formats.common import Part
 from harvest.policies.specs import balancing_spec
 
 SHIPPED = Path(__file__).parent / "scenarios"

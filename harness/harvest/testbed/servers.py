@@ -1,4 +1,4 @@
-"""Starting Nginx, Redis and the backends, each in a folder of its own."""
+"""Starting Nginx and the backends, each in a folder of its own."""
 
 import gzip
 import json
@@ -9,10 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-import redis
-
 from harvest.deploy.templates import render
-from harvest.policies.file import BalancingPolicy, EvictionPolicy
+from harvest.policies.formats.balancing import BalancingPolicy
 from harvest.policies.specs import balancing_spec, spec_weights
 from harvest.testbed.processes import Process, free_port
 from harvest.testbed.runtime import Testbed
@@ -96,41 +94,10 @@ def proxy(
         process.wait_ready((folder / "nginx.pid").exists)
         yield process, port
     shutil.rmtree(folder / "temp")
-    _compress(folder / "access.log")
+    compress(folder / "access.log")
 
 
-@contextmanager
-def cache(
-    testbed: Testbed,
-    folder: Path,
-    settings: Mapping[str, object],
-    policy: EvictionPolicy | None = None,
-    seed: int = 0,
-    log: bool = False,
-) -> Iterator[tuple[Process, int]]:
-    """Redis, with the module if there is a policy file to run. Yields the process and its port."""
-    folder.mkdir()
-    programs, port = testbed.programs, free_port()
-    if policy:
-        policy.save(folder / "policy.json")
-    module = policy and programs.redis_module / "harvest.so"
-    config = render(
-        "redis.conf.j2", port=port, settings=settings, module=module, seed=seed, log=log
-    )
-    (folder / "redis.conf").write_text(config, encoding="utf-8")
-    argv = [programs.redis, "redis.conf"]
-    with testbed.redis.running("redis", argv, folder, programs.env) as process:
-        process.wait_ready(lambda: b"Ready to accept" in process.output.read_bytes())
-        try:
-            yield process, port
-        except redis.ConnectionError:
-            process.check_alive()
-            raise
-    if log:
-        _compress(folder / "module.log")
-
-
-def _compress(log: Path) -> None:
+def compress(log: Path) -> None:
     with log.open("rb") as plain, gzip.open(f"{log}.gz", "wb", compresslevel=1) as packed:
         shutil.copyfileobj(plain, packed, 1 << 20)
     log.unlink()

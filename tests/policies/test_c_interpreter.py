@@ -1,4 +1,4 @@
-"""Lua in real Nginx, and C under sanitizers, against Python."""
+"""C under sanitizers against Python."""
 
 import subprocess
 from dataclasses import replace
@@ -10,30 +10,16 @@ from hypothesis import strategies as st
 
 from harvest import InputError, load_policy
 from harvest.deploy.templates import SERVICES
-from harvest.policies import catalogue
-from harvest.policies.file import (
-    BalancingPolicy,
+from harvest.policies import evictors
+from harvest.policies.formats.eviction import (
     EvictionFeature,
     EvictionPolicy,
     ItemTerm,
-    Lowest,
     LowestOfSample,
-    ServerTerm,
 )
-from harvest.policies.specs import BALANCERS
-from harvest.policies.vectors import Vector
-from harvest.testbed.conformance import c_disagreements, lua_disagreements
+from harvest.testbed.conformance import c_disagreements
 
 MODULE = SERVICES / "redis/module"
-WEIGHTS = {"a": 1, "b": 2, "c": 5}
-QUADRATIC = BalancingPolicy(
-    score=(
-        ServerTerm(weight=0.1, features=("connections", "connections")),
-        ServerTerm(weight=0.25, server="b"),
-    ),
-    rule=Lowest(),
-)
-
 terms = st.builds(
     ItemTerm,
     weight=st.floats(-100, 100),
@@ -55,19 +41,6 @@ def sanitized(tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize(
-    "policy",
-    [
-        *(build(WEIGHTS) for build in BALANCERS.values()),
-        catalogue.weighted_random({"a": 3, "c": 1}),
-        catalogue.random_weights(every=7, spread=20),
-        QUADRATIC,
-    ],
-)
-def test_lua_chooses_as_python_does(testbed, tmp_path, policy):
-    assert lua_disagreements(testbed, tmp_path / "lua", policy, list(WEIGHTS), seed=1) == 0
-
-
 @settings(max_examples=15)
 @given(eviction_policies)
 def test_c_chooses_as_python_does(testbed, sanitized, tmp_path_factory, policy):
@@ -75,13 +48,7 @@ def test_c_chooses_as_python_does(testbed, sanitized, tmp_path_factory, policy):
     assert c_disagreements(testbed, tmp_path_factory.mktemp("c") / "run", policy, seed=2) == 0
 
 
-def test_a_vector_notices_wrong_and_missing_choices():
-    vector = Vector([], [("a", 0.5), ("b", 0.5), ("a", 1.0)])
-    assert vector.disagreements("a 0.5\nb 0.5\na 1\n") == 0
-    assert vector.disagreements("b 0.5\nb 0.25\n") == 3
-
-
-GOOD = catalogue.FREQ_SIZE.model_dump_json()
+GOOD = evictors.FREQ_SIZE.model_dump_json()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""What a policy file may hold, one module for each system."""
