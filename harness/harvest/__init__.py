@@ -30,13 +30,14 @@ _HOMES = {
     "report_run": "suites.runs",
     "run": "suites.runs",
     "train": "decisions",
+    "wait": "waiting",
     "write_report": "report.evaluation_page",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nginx":
-        return import_module("harvest.nginx")
+    if name in ("nginx", "redis", "small"):
+        return import_module(f"harvest.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'harvest' has no attribute {name!r}")
     return getattr(import_module(f"harvest.{_HOMES[name]}"), name)

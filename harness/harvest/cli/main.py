@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from harvest import progress
-from harvest.cli import decisions, nginx, testbed
+from harvest.cli import decisions, nginx, redis, redis_server, small, testbed, waiting
 from harvest.errors import HarvestError
 from harvest.report.terminal import printable
 
@@ -20,7 +20,12 @@ app = typer.Typer(
 )
 app.add_typer(testbed.app)
 app.add_typer(decisions.app)
+app.add_typer(waiting.app)
 app.add_typer(nginx.app, name="nginx")
+app.add_typer(redis.app, name="redis")
+app.add_typer(small.app, name="small")
+nginx.app.add_typer(waiting.nginx_app)
+redis.app.add_typer(redis_server.app)
 
 
 def main() -> None:

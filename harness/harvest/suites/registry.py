@@ -18,6 +18,14 @@ SUITES = {
     "table3": "Hit rates of eviction policies on Redis, with big and small items",
     "accuracy": "Every estimator against ground truth, on each balancing scenario",
     "exploration": "Which kind of exploration lets a log predict a collapse",
+    "balancing": "Learned balancing policies against Nginx's best, on each scenario",
+    "drift": "A server slows down, and a loop of training and deploying recovers",
+    "hierarchy": "An edge Nginx over clusters, learned level by level, against one flat policy",
+    "staleness": "What it costs when servers report their load late",
+    "eviction": "Learned eviction against stock Redis, at equal memory",
+    "small": "Learned load indices and migration policies, offline and live",
+    "machine-health": "How long to wait for an unresponsive machine, and how much data that takes",
+    "timeout": "Time-outs and retries predicted from a log, against live Nginx",
 }
 DEFAULT = ("table2", "table3")
 
