@@ -1,6 +1,6 @@
 """The suites by name. Each is a module here that runs servers, and analyses what they left."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -32,11 +32,12 @@ DEFAULT = ("table2", "table3")
 
 @dataclass(frozen=True)
 class Options:
-    """`scenarios` are the user's own, by name, for the suites that take any."""
+    """`scenarios` (by name) and `inputs` are the user's own, for the suites that take any."""
 
     seed: int
     quick: bool
     scenarios: "Mapping[str, Scenario]"
+    inputs: Sequence[Path] = ()
 
 
 class Suite(Protocol):
