@@ -36,7 +36,13 @@ def run(
         int, typer.Option(min=0, max=2**31, help="Seeds the load and the policies.")
     ] = 0,
     scenario: Annotated[
-        list[str] | None, typer.Option(help="For accuracy: a shipped name or a TOML file.")
+        list[str] | None, typer.Option(help="A shipped scenario's name, or a TOML file.")
+    ] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--input", help="Your own incidents for machine-health, or trace for eviction."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -54,6 +60,7 @@ def run(
                 out=out,
                 seed=seed,
                 scenarios=scenario or (),
+                inputs=inputs or (),
             ),
             as_json,
         )

@@ -20,6 +20,7 @@ from harvest.testbed.balancing import Deployment, measure
 from harvest.testbed.runtime import Testbed
 from harvest.testbed.scenario import Scenario, load_scenario, shipped_scenarios
 
+TAKES_SCENARIOS = True
 ESTIMATORS = ("replay", "ips", "snips", "dm", "dr", "sequence_is", "sequence_dr")
 # What one core can generate with room to spare.
 REQUESTS_PER_SECOND = 900

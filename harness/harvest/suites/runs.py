@@ -4,12 +4,13 @@ import json
 import os
 import platform
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import pandas as pd
 from pydantic import BaseModel, ValidationError
@@ -21,6 +22,13 @@ from harvest.report.page import write_page
 from harvest.suites.registry import DEFAULT, Options, find_suite
 from harvest.testbed.runtime import Runtime, open_testbed
 from harvest.testbed.scenario import load_scenario
+
+
+@runtime_checkable
+class Offline(Protocol):
+    """A suite that needs no servers has this in place of `run`."""
+
+    def compute(self, folder: Path, options: Options) -> None: ...
 
 
 class Manifest(BaseModel):
@@ -63,32 +71,45 @@ def run(
     out: str | Path = "results",
     seed: int = 0,
     scenarios: Sequence[str | Path] = (),
+    inputs: Sequence[str | Path] = (),
 ) -> Run:
-    """Run suites on real servers. Each one's results are stored as soon as it ends."""
+    """Run suites. Each one's results are stored as soon as it ends.
+
+    `inputs` are files of your own, for a suite to use in place of its generated data.
+    """
     chosen = {name: find_suite(name) for name in suites}
-    if scenarios and "accuracy" not in chosen:
-        raise InputError("Only one suite takes a scenario: harvest run accuracy --scenario FILE")
-    options = Options(seed, quick, {Path(name).stem: load_scenario(name) for name in scenarios})
+    if scenarios and not any(hasattr(suite, "TAKES_SCENARIOS") for suite in chosen.values()):
+        raise InputError(
+            f"{' and '.join(chosen)} cannot take a scenario. "
+            "Try: harvest run accuracy --scenario FILE"
+        )
+    loaded = {Path(name).stem: load_scenario(name) for name in scenarios}
+    options = Options(seed, quick, loaded, _checked_inputs(inputs, list(chosen)))
     if len(options.scenarios) < len(scenarios):
         raise InputError("Two scenarios have the same name. Rename one of the files.")
     started = datetime.now(UTC)
     folder = _new_folder(Path(out).resolve() / "runs", f"{started:%Y%m%d-%H%M%S}")
     findings: dict[str, Findings] = {}
     try:
-        with open_testbed(folder, runtime) as testbed:
+        offline = all(isinstance(suite, Offline) for suite in chosen.values())
+        with nullcontext() if offline else open_testbed(folder, runtime) as testbed:
             manifest = Manifest(
                 started=f"{started:%Y-%m-%d %H:%M:%S} UTC",
                 seed=seed,
                 quick=quick,
-                runtime=testbed.runtime,
-                versions=testbed.versions(folder) | _own_versions(),
+                runtime=testbed.runtime if testbed else "no servers",
+                versions=(testbed.versions(folder) if testbed else {}) | _own_versions(),
                 suites=list(chosen),
             )
             _save(folder / "run.json", manifest.model_dump())
             for name, suite in chosen.items():
-                console.print(f"Running {name} ({testbed.runtime})")
+                console.print(f"Running {name} ({manifest.runtime})")
                 (folder / name).mkdir()
-                suite.run(testbed, folder / name, options)
+                if isinstance(suite, Offline):
+                    suite.compute(folder / name, options)
+                else:
+                    assert testbed is not None
+                    suite.run(testbed, folder / name, options)
                 findings[name] = suite.analyse(folder / name, quick)
                 manifest.finished.append(name)
                 _publish(Run(folder, findings), manifest)
@@ -122,6 +143,20 @@ def report_run(folder: str | Path) -> Run:
     again = Run(folder, findings)
     _publish(again, manifest)
     return again
+
+
+def _checked_inputs(inputs: Sequence[str | Path], suites: Sequence[str]) -> list[Path]:
+    """A suite that takes files says what they are in its `INPUT`."""
+    takers = [name for name in suites if hasattr(find_suite(name), "INPUT")]
+    if inputs and not takers:
+        raise InputError(f"{' and '.join(suites)} cannot take --input. Leave it out.")
+    if inputs and len(takers) > 1:
+        raise InputError(f"--input could be for {' or '.join(takers)}. Run one of them at a time.")
+    for path in map(Path, inputs):
+        if not path.is_file():
+            wanted = vars(find_suite(takers[0]))["INPUT"]
+            raise InputError(f"{path} is not a file. For {takers[0]}, --input is {wanted}.")
+    return [Path(path).resolve() for path in inputs]
 
 
 def _new_folder(parent: Path, name: str) -> Path:
