@@ -10,19 +10,22 @@ if TYPE_CHECKING:
     from harvest.decisions import decide, evaluate, train
     from harvest.estimators.planning import plan
     from harvest.logs.decisions import Columns
+    from harvest.logs.wait_columns import WaitColumns
     from harvest.policies.file import load_policy
     from harvest.report.evaluation_page import write_report
     from harvest.suites.runs import report_run, run
+    from harvest.waiting import wait
 
 __all__ = [
-    "Columns", "HarvestError", "InputError", "RunError",
+    "Columns", "HarvestError", "InputError", "RunError", "WaitColumns",
     "decide", "evaluate", "load_policy", "nginx", "plan", "report_run", "run", "train",
-    "write_report",
+    "wait", "write_report",
 ]  # fmt: skip
 
 # Imported on first use, so that `harvest --help` does not wait for numpy.
 _HOMES = {
     "Columns": "logs.decisions",
+    "WaitColumns": "logs.wait_columns",
     "decide": "decisions",
     "evaluate": "decisions",
     "load_policy": "policies.file",

@@ -12,7 +12,7 @@ from harvest.estimators.bandit import check_estimators
 from harvest.estimators.off_policy import OffPolicy
 from harvest.estimators.results import Evaluation, recommend, unknowable
 from harvest.estimators.table_targets import Target, TargetSpec, read_target, scored
-from harvest.learners.table import fingerprint, train_table_policy
+from harvest.learners.table import rows_seen, train_table_policy
 from harvest.logs.decisions import Columns, Decisions, read_decision_table, to_decisions
 from harvest.logs.tables import Source, plain_name, read_table
 from harvest.policies.formats.table import TablePolicy
@@ -113,12 +113,7 @@ def _evaluate(
     model: np.ndarray | None = None,
 ) -> Evaluation:
     check_estimators(estimators)
-    fitted = [t.fitted_to for t in targets.values() if t.fitted_to]
-    seen = max(
-        (f.rows for f in fitted if f == fingerprint(decisions.rows(slice(f.rows)))), default=0
-    )
-    if seen == len(decisions):
-        raise InputError("The policy was trained on all these rows. Score it on later ones.")
+    seen = rows_seen((target.fitted_to for target in targets.values()), decisions.cost)
     decisions = decisions.rows(slice(seen, None))
     with task("Estimating"):
         found = _propensities(decisions)

@@ -1,6 +1,69 @@
 """harvest wait, and harvest nginx timeout"""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
+
+import harvest
+from harvest.cli.decisions import Context, Decimal
+from harvest.cli.output import Json, check_output, print_json
+from harvest.errors import InputError
+from harvest.report.terminal import print_tables
 
 app = typer.Typer()
 nginx_app = typer.Typer()
+
+
+@app.command()
+def wait(
+    incidents: Annotated[
+        str, typer.Argument(metavar="INCIDENTS", help="CSV, Parquet or JSON Lines; - is stdin.")
+    ],
+    waits: Annotated[
+        list[str] | None,
+        typer.Option("--wait", help="A wait to try, as 5 or 90s. Default: about ten."),
+    ] = None,
+    policy: Annotated[Path | None, typer.Option(help="A saved policy to score too.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Where to write the learned policy.")] = None,
+    waited: Annotated[str | None, typer.Option(help="The column of times waited.")] = None,
+    came_back: Annotated[
+        str | None, typer.Option(help="The column that says whether it came back by itself.")
+    ] = None,
+    recovery: Annotated[
+        str | None, typer.Option(help="The column that says when it came back.")
+    ] = None,
+    reboot_cost: Annotated[
+        str | None, typer.Option(help="The column of times that a reboot takes, or one time.")
+    ] = None,
+    weight: Annotated[str | None, typer.Option(help="The column of weights, such as VMs.")] = None,
+    started: Annotated[
+        str | None, typer.Option(help="The column of start times, if recoveries are dates.")
+    ] = None,
+    context: Context = None,
+    unit: Annotated[
+        str | None, typer.Option(help="ms, s, min or h, for times whose heading has no unit.")
+    ] = None,
+    decimal: Decimal = None,
+    as_json: Json = False,
+) -> None:
+    """How long to wait for an unresponsive machine before rebooting it."""
+    from harvest.report.waiting import wait_tables
+
+    if out:
+        check_output(out, [incidents, policy])
+    columns = harvest.WaitColumns(
+        waited, came_back, recovery, reboot_cost, weight, started, context or None, unit, decimal
+    )
+    found = harvest.wait(incidents, waits or (), policy=policy, columns=columns)
+    if out and found.policy is None:
+        raise InputError(
+            f"{incidents} has too few incidents, or known waits, to learn from. Leave out --out."
+        )
+    if out and found.policy:
+        found.policy.save(out)
+        found.notes.append(f"The learned policy is in {out}.")
+    if as_json:
+        print_json(found.summary())
+    else:
+        print_tables(wait_tables(found))

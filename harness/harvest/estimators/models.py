@@ -16,7 +16,7 @@ LEAST_ROWS = 60
 MOST_TRAINING_ROWS = 50_000
 
 
-def _folds(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def folds(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     fold = np.arange(count) * STRETCHES // count % FOLDS
     for held_out in range(FOLDS):
         training = np.flatnonzero(fold != held_out)
@@ -64,7 +64,7 @@ def predict_costs(decisions: Decisions) -> Floats:
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     features, predicted = encode(decisions.context), np.empty((count, actions))
-    for training, held_out in _folds(count):
+    for training, held_out in folds(count):
         base = means(training)
         # Trees can group actions by their rank, however many there are.
         rank = base.argsort().argsort().astype(np.float32)
@@ -102,7 +102,7 @@ def predict_actions(decisions: Decisions) -> tuple[Floats, str]:
         }
         for name, model in models.items():
             tables[name] = table = np.zeros((count, actions))
-            for training, held_out in _folds(count):
+            for training, held_out in folds(count):
                 seen = np.unique(action[training])
                 if len(seen) == 1:
                     table[held_out, seen[0]] = 1

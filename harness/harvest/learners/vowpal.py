@@ -39,7 +39,7 @@ def fit(
     """Learn a cost that is linear in each action's features, from (action, cost, propensity)."""
     size = 1 + max(int(np.max(index)) for action in actions for index, _ in action)
     labels = pl.DataFrame({"chosen": chosen, "cost": cost, "propensity": propensity})
-    lines = [_line(features, len(labels)) for features in actions]
+    lines = [feature_text(features, len(labels)) for features in actions]
     label = pl.format("0:{}:{} ", pl.col("cost").cast(pl.Float32), "propensity")
     labelled = [
         pl.when(pl.col("chosen") == action).then(label).otherwise(pl.lit("")) + line
@@ -63,7 +63,7 @@ def fit(
     return Model(weights, predictions)
 
 
-def _line(features: Sequence[Feature], count: int) -> pl.Series:
+def feature_text(features: Sequence[Feature], count: int) -> pl.Series:
     words = [
         pl.format(
             "{}:{}",

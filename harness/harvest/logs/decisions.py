@@ -118,7 +118,7 @@ def to_decisions(table: Table, columns: Columns, not_context: Sequence[str] = ()
         actions=names.to_list(),
         action=names.search_sorted(labels).to_numpy().astype(np.intp),
         cost=table.every_number(outcome) * (-1 if reward else 1),
-        context=_context(table, columns.context, taken),
+        context=read_context(table, columns.context, taken),
         propensity=_propensities(table, probability) if probability else None,
         offered=offered,
         is_reward=bool(reward),
@@ -136,7 +136,7 @@ def _propensities(table: Table, name: str) -> Floats:
     return values
 
 
-def _context(table: Table, named: Sequence[str] | None, taken: set[str | None]) -> pl.DataFrame:
+def read_context(table: Table, named: Sequence[str] | None, taken: set[str | None]) -> pl.DataFrame:
     """The named columns, or else all that are left and could describe a future decision."""
     if named is None:
         left = [n for n in table.cells.columns if n not in taken and not _BOOKKEEPING.fullmatch(n)]

@@ -214,6 +214,8 @@ def _tidy(
     while nested := [name for name, kind in cells.schema.items() if kind == pl.Struct]:
         cells = cells.unnest(nested, separator=".")
     cells = cells.select(pl.exclude(pl.List, pl.Array, pl.Binary))
+    seconds = pl.selectors.duration().dt.total_microseconds() / 1e6
+    cells = cells.with_columns(seconds.cast(pl.Decimal(scale=6)).cast(pl.String) + "s")
     header = header or cells.columns
     names = [plain_name(name) or f"unnamed_{index}" for index, name in enumerate(header)]
     if repeated := {name for name in names if names.count(name) > 1}:
