@@ -17,6 +17,7 @@ from statistics import fmean
 from typing import Any
 
 from models import Machine, lateness
+from reporter import Reporter
 
 # Past this, a server answers 503. That bounds an overloaded run, and marks it.
 MOST_OPEN = 100
@@ -36,6 +37,7 @@ class Server:
             shared = Machine(workers=database["connections"])
             self.machine.database = databases.setdefault(spec["group"], shared)
             self.machine.query = database["query"]
+        self.reporter = Reporter(**spec["reports"]) if spec.get("reports") else None
 
     def answer(self, target: str, write: Callable[[bytes], None]) -> None:
         """`target` is /GROUP/CLASS?size=FACTOR."""
@@ -47,10 +49,21 @@ class Server:
         elif self.random.random() < self.spec["fails"]:
             write(FAILED)
         else:
-            self.machine.serve(work, partial(write, OK))
+            self.machine.serve(work, partial(self._respond, write))
+            self._report()
+
+    def _respond(self, write: Callable[[bytes], None]) -> None:
+        write(OK)
+        self._report()
+
+    def _report(self) -> None:
+        if self.reporter:
+            self.reporter.send(self.machine.open / (self.machine.workers or 1))
 
     def schedule_faults(self) -> None:
         later = asyncio.get_running_loop().call_later
+        if slows := self.spec["slows"]:
+            later(slows["at"], self.machine.set_speed, 1 / slows["factor"])
         for fault in self.spec["faults"]:
             if fault["kind"] == "stop":
                 later(fault["start"], setattr, self, "stopped", True)

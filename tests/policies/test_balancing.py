@@ -10,9 +10,10 @@ from harvest.policies.balancing import (
     along_log,
     choose,
     observe,
-    program_for,
     score,
 )
+from harvest.policies.formats.balancing import BalancingPolicy
+from harvest.policies.programs import best_route, program_for
 
 EQUAL = dict.fromkeys("abc", 1)
 
@@ -41,7 +42,9 @@ def test_rules_give_the_chances_worked_out_on_paper(policy, connections, expecte
 def choices(policy, servers, all_draws):
     program, memory = program_for(policy, servers), np.zeros((len(servers), COLUMNS))
     for turn, draws in enumerate(all_draws):
-        chosen = choose(program, memory, np.ones(len(servers), bool), 0.0, turn, np.array(draws))
+        chosen = choose(
+            program, memory, np.ones(len(servers), bool), -1, 0.0, turn, np.array(draws)
+        )
         yield servers[chosen], memory[chosen, CHANCE]
 
 
@@ -58,13 +61,60 @@ def test_round_robin_is_nginxs_smooth_rotation():
 
 def test_least_time_averages_slowly_and_peak_ewma_jumps():
     memory = np.zeros((1, COLUMNS))
-    observe(memory, 0, 0.1, 0.0)
-    observe(memory, 0, 1.1, 0.0)
+    observe(memory, 0, 0.1, False, 0.0)
+    observe(memory, 0, 1.1, False, 0.0)
+    observe(memory, 0, 0.001, True, 0.0)
     for policy, expected in [(catalogue.least_time, 0.16), (catalogue.peak_ewma, 1.1)]:
-        score(program_for(policy({"a": 1}), "a"), memory, 0.0)
+        score(program_for(policy({"a": 1}), "a"), memory, -1, 0.0)
         assert memory[0, SCORE] == pytest.approx(expected)
 
 
 def test_a_policy_for_other_servers_is_refused():
     with pytest.raises(InputError, match="this upstream has a, b, c"):
         chances(catalogue.weighted_random({"z": 1}), [0, 0, 0])
+
+
+PREFERS_A = {
+    "servers": ["a", "b", "gone"],
+    "score": [{"weight": 1, "server": "b"}, {"weight": -1, "server": "gone"}],
+    "rule": {"kind": "lowest"},
+}
+
+
+@pytest.mark.parametrize(
+    ("connections", "explore", "expected"),
+    [
+        ([1, 0, 2], 0, [1, 0, 0]),
+        ([2, 0, 1], 0, [0, 0, 1]),
+        ([1, 0, 1], 0, [2 / 3, 0, 1 / 3]),
+        ([1, 0, 2], 0.3, [0.8, 0.1, 0.1]),
+    ],
+)
+def test_an_unknown_server_competes_on_connections_and_all_are_explored(
+    connections, explore, expected
+):
+    assert chances(BalancingPolicy(**PREFERS_A, explore=explore), connections) == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("request_line", "route"),
+    [
+        ("GET /users/me", "GET /users/me"),
+        ("GET /users/7", "GET /users/*"),
+        ("GET /shops/me", "GET /*/me"),
+        ("PUT /users/7", "* /users/*"),
+        ("GET /users/7/", None),
+        ("GET /a/b/c/d/e", "GET /a/b/c/d"),
+        ("other", None),
+    ],
+)
+def test_the_most_specific_route_wins(request_line, route):
+    assert (
+        best_route(
+            {"GET /users/me", "GET /users/*", "GET /*/me", "* /users/*", "GET /a/b/c/d"},
+            request_line,
+        )
+        == route
+    )

@@ -19,6 +19,43 @@ QUADRATIC = BalancingPolicy(
 )
 
 
+def costs(*values):
+    return dict(zip(WEIGHTS, values, strict=True))
+
+
+BY_TYPE = BalancingPolicy(
+    requests=[
+        {"route": "GET /users/*", "when": {"arg_plan": "gold"}, "work": costs(3, 1, 2)},
+        {"when": {"http_x_zone": "west", "arg_plan": "free"}, "work": costs(2, 3, 1)},
+        {"route": "GET /users/*", "work": costs(1, 3, 2), "risk": {"a": 0.1}},
+        {"route": "GET /users/me", "work": costs(3, 2, 1)},
+        {"route": "GET /*/me/x", "work": costs(2, 1, 3)},
+        {"route": "* /a/b/c/d", "work": costs(4, 1, 4)},
+        {"route": "POST /", "work": costs(4, 4, 1)},
+        {"work": costs(1, 2, 3)},
+    ],
+    score=[
+        {"weight": 1, "features": ["work"]},
+        {"weight": 0.4, "features": ["work"], "past": 1.5},
+        {"weight": 7, "features": ["risk"]},
+        {"weight": 90, "features": ["failing", "failing"]},
+    ],
+    rule=Lowest(),
+    explore=0.1,
+)
+MIGRATING = BalancingPolicy(
+    score=[{"weight": 1, "features": ["reported"]}],
+    rule={
+        "kind": "thresholds",
+        "home": "arg_site",
+        "sites": {
+            "a": {"reference": "least", "margin": 0.6, "send_above": 0.2, "accept_below": 1},
+            "b": {"reference": "zero", "margin": 1.2, "send_above": 0.5, "accept_below": 0.7},
+        },
+    },
+)
+
+
 @pytest.mark.parametrize(
     "policy",
     [
@@ -26,6 +63,12 @@ QUADRATIC = BalancingPolicy(
         catalogue.weighted_random({"a": 3, "c": 1}),
         catalogue.random_weights(every=7, spread=20),
         QUADRATIC,
+        BY_TYPE,
+        MIGRATING,
+        QUADRATIC.model_copy(update={"servers": ("b", "gone")}),
+        catalogue.least_conn({"a": 1, "b": 2}).model_copy(
+            update={"servers": ("a", "b"), "explore": 0.2}
+        ),
     ],
 )
 def test_lua_chooses_as_python_does(testbed, tmp_path, policy):

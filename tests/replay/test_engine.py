@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harvest.policies import catalogue
-from harvest.policies.balancing import program_for
+from harvest.policies.programs import program_for
 from harvest.replay import engine
 from harvest.replay.models import ServerModel, invert
 
@@ -15,7 +15,7 @@ def serve(models, arrival, work, changes=(), rules=(0, 0, 10, 0), patience=np.in
     return engine.replay(
         engine.Requests(
             np.array(arrival, float), np.array(work, float), np.zeros(count, np.int64),
-            np.full(count, -1), np.ones(count, bool), np.full(count, float(patience)),
+            np.full(count, -1), np.ones(count, bool), np.full(count, float(patience)), np.full(count, -1),
         ),
         engine.Servers(np.array(models, float), np.ones((width, 1)), np.array(changes, float).reshape(-1, 3), np.zeros(2), 500),
         engine.Failures(np.zeros((width, 1)), np.zeros((width, 1)), np.zeros((width, 2)), np.zeros((width, 2))),

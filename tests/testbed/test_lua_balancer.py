@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from harvest import RunError
+from harvest import InputError
 from harvest.logs.nginx import read_access_log
 from harvest.logs.upstreams import one_upstream
 from harvest.policies import catalogue
@@ -55,10 +55,10 @@ def test_a_retry_goes_elsewhere_and_leaks_no_count(testbed, tmp_path):
     assert set(log.decisions["seen"]) == {"0,0"}
 
 
-def test_a_policy_for_other_servers_stops_nginx_with_the_reason(testbed, tmp_path):
+def test_a_policy_for_other_servers_is_refused(testbed, tmp_path):
     policy = catalogue.weighted_random({"elsewhere": 1})
     with (
-        pytest.raises(RunError, match="for other servers"),
+        pytest.raises(InputError, match="is for the servers elsewhere"),
         servers.proxy(testbed, tmp_path / "nginx", [[free_port()]], policy, 0),
     ):
         pass

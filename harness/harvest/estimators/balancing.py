@@ -1,9 +1,9 @@
 """Answers questions about one upstream, by whichever estimator is asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,9 @@ from harvest.estimators.quantiles import check_levels
 from harvest.estimators.replayed import Candidate, Replayer
 from harvest.estimators.results import Estimate, Evaluation, recommend, unknowable
 from harvest.logs.upstreams import UpstreamLog
-from harvest.policies.balancing import along_log, program_for
+from harvest.policies.balancing import along_log
+from harvest.policies.formats.balancing import BalancingPolicy, StockMethod
+from harvest.policies.programs import program_for
 from harvest.policies.specs import BALANCERS, balancing_spec, find_name
 from harvest.replay import engine
 from harvest.replay.account import describe_world, world_notes
@@ -103,13 +105,25 @@ class Study:
         )
 
     def _candidate(self, spec: str, without: Sequence[str] = ()) -> Candidate:
-        weights = {s.address: s.weight * (not s.down) for s in self.log.upstream.servers}
-        policy, drained = balancing_spec(spec, weights)
-        if drained | set(without) == set(weights):
+        policy, drained = balancing_spec(spec, self.weights)
+        if drained | set(without) == set(self.weights):
             raise InputError(f"With --without, the policy {spec!r} has no server left.")
-        return Candidate(
-            spec, program_for(policy, self.log.servers), proxy_for(self.log, {*drained, *without})
-        )
+        if policy.reads("reported") or policy.rule.kind == "thresholds":
+            raise InputError(f"{spec} needs the servers' own reports, which no access log has.")
+        in_lua = spec.partition(":")[0] not in (*get_args(StockMethod), "only")
+        return self.candidate(spec, policy, {*drained, *without}, shares_counts=in_lua)
+
+    def candidate(
+        self, name: str, policy: BalancingPolicy, drained: Collection[str], shares_counts: bool
+    ) -> Candidate:
+        """The Lua balancer and a `zone` share counts among workers, but not among proxies."""
+        program = program_for(policy, self.log.servers, self.log.decisions)
+        proxy = proxy_for(self.log, drained)
+        return Candidate(name, program, proxy, (self.workers or 1) if shares_counts else None)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {s.address: s.weight * (not s.down) for s in self.log.upstream.servers}
 
     @cached_property
     def world(self) -> World:
@@ -152,15 +166,16 @@ class Study:
 
     @cached_property
     def _history(self) -> tuple[np.ndarray, np.ndarray]:
-        """When each request was sent, and the responses that a policy would have heard."""
+        """When each request was sent, and how the attempts that a policy would hear of ended."""
         log = self.log
-        answered = log.attempts.filter(pl.col("status").fill_null(0) < 500).sort("replica", "end")
-        responses = [
-            log.clock(answered, "end") / 1000,
-            answered["server"],
-            (answered["end"] - answered["start"]) / 1000,
+        ended = log.attempts.filter(pl.col("status").is_not_null()).sort("replica", "end")
+        endings = [
+            log.clock(ended, "end") / 1000,
+            ended["server"],
+            (ended["end"] - ended["start"]) / 1000,
+            ended["status"] >= 500,
         ]
-        return log.clock(log.decisions, "sent") / 1000, np.column_stack(responses)
+        return log.clock(log.decisions, "sent") / 1000, np.column_stack(endings)
 
     def _reweigh(self, candidate: Candidate, name: str, reruns: dict[str, Estimate]) -> Estimate:
         log, off_policy, counted = self.log, self.off_policy, self.log.after(self.warmup)

@@ -10,7 +10,7 @@ from scipy.stats import trim_mean
 from harvest.arrays import Floats
 from harvest.estimators.results import Estimate, unknowable
 from harvest.logs.upstreams import UpstreamLog
-from harvest.policies.balancing import Program
+from harvest.policies.programs import Program
 from harvest.replay import engine
 from harvest.replay.world import Rerun, World, in_parallel
 
@@ -37,9 +37,12 @@ EXPLORE = "A spell of random weights (`harvest nginx explore`) or of faults woul
 
 @dataclass(frozen=True)
 class Candidate:
+    """`workers` keep separate counts; None is as many as seem to have written the log."""
+
     spec: str
     program: Program
     proxy: engine.Proxy
+    workers: int | None = None
 
 
 @dataclass(frozen=True)
@@ -110,19 +113,28 @@ class Replayer:
         return latency
 
     def estimate(self, candidates: Sequence[Candidate], traffic: float = 1) -> list[Estimate]:
+        return self.summarise(candidates, self.run(candidates, traffic))
+
+    def run(self, candidates: Sequence[Candidate], traffic: float = 1) -> list[Sequence[Figures]]:
+        """By candidate, and then by rerun. All candidates meet the same reruns."""
+
         def run_all(seed: int) -> list[Figures]:
             rerun = self.world.rerun(seed, traffic)
             return [self._figures(candidate, rerun) for candidate in candidates]
 
-        by_policy = zip(*in_parallel(run_all, range(self.reruns)), strict=True)
+        return list(zip(*in_parallel(run_all, range(self.reruns)), strict=True))
+
+    def summarise(
+        self, candidates: Sequence[Candidate], by_policy: Sequence[Sequence[Figures]]
+    ) -> list[Estimate]:
         return [
             self._summarise(c, runs, len(candidates))
             for c, runs in zip(candidates, by_policy, strict=True)
         ]
 
     def _figures(self, candidate: Candidate, rerun: Rerun) -> Figures:
-        proxy = candidate.proxy._replace(workers=self.workers[rerun.seed // 2 % len(self.workers)])
-        world = self.world
+        workers = candidate.workers or self.workers[rerun.seed // 2 % len(self.workers)]
+        world, proxy = self.world, candidate.proxy._replace(workers=workers)
         outcome = world.run(rerun, candidate.program, proxy)
         counted, routed = self.counted[rerun.order], outcome.server >= 0
         latency = (outcome.latency + rerun.outside)[counted] * self.typical

@@ -21,6 +21,8 @@ _OPTIONAL = (
 )
 # With no live server, Nginx logs the group's name where an address would be.
 REAL_ADDRESS = r"^(?:unix:.+|\[.+\]:[0-9]+|[0-9.]+:[0-9]+)$"
+# Under a Lua balancer it logs nothing there.
+NO_NAME = "(unnamed)"
 # Nginx times attempts by a coarser clock than requests.
 CLOCK_SLACK_MS = 10
 CLIENT_GAVE_UP = 499
@@ -93,7 +95,7 @@ def read_access_log(
         "request", "arrival", "latency", "status", "address", "propensity", "seen",
         *map(feature_column, features),
         request_classes(balanced["method"], balanced["target"]),
-        group=pl.when(refused).then("addresses").otherwise("group"),
+        group=pl.when(refused).then(pl.coalesce("group", "addresses")).otherwise("group"),
         failed=(pl.col("status") >= 500) | (pl.col("status") == CLIENT_GAVE_UP),
     )  # fmt: skip
     return AccessLog(
@@ -151,7 +153,9 @@ def _typed(lines: pl.DataFrame, features: Sequence[str], source: str | Path) -> 
         method=pl.coalesce(first("request_method"), request.struct[0]),
         target=target,
         group=first(*GROUP_VARIABLES),
-        addresses=first("upstream_addr"),
+        addresses=pl.coalesce(
+            first("upstream_addr"), pl.when(first("upstream_status") == "502").then(pl.lit(NO_NAME))
+        ),
         statuses=first("upstream_status"),
         durations=first("upstream_response_time"),
         cache=first("upstream_cache_status"),

@@ -55,6 +55,18 @@ class NginxConfig:
     # None stands for `auto`.
     workers: int | None = 1
     reuseport: bool = False
+    # A fragment has no `events` block, so says nothing of the workers.
+    is_fragment: bool = True
+    # Each Lua directive that Harvest's balancer also needs, and its code or file.
+    lua_hooks: list[tuple[str, str]] = field(default_factory=list)
+
+    def upstream(self, name: str | None, path: str | Path) -> Upstream:
+        """The named one, or the only one."""
+        name = name or (next(iter(self.upstreams)) if len(self.upstreams) == 1 else "")
+        if name not in self.upstreams:
+            choices = ", ".join(self.upstreams) or "none"
+            raise InputError(f"Give --upstream one of those in {path}: {choices}.")
+        return self.upstreams[name]
 
 
 def read_config(path: str | Path) -> NginxConfig:
@@ -72,6 +84,10 @@ def read_config(path: str | Path) -> NginxConfig:
                 config.upstreams[arguments[0]] = _upstream(arguments[0], directive["block"])
             elif name == "worker_processes":
                 config.workers = None if arguments[0] == "auto" else int(arguments[0])
+            elif name == "events":
+                config.is_fragment = False
+            elif re.match("(init|init_worker|log)_by_lua", name):
+                config.lua_hooks.append((name, arguments[0].strip()))
             elif name == "listen":
                 config.reuseport |= "reuseport" in arguments
             elif found := re.fullmatch(r"(proxy|fastcgi|uwsgi|scgi|grpc)_pass", name):

@@ -9,7 +9,7 @@ import polars as pl
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
-from harvest.logs.nginx import IS_FIRST_ATTEMPT, REAL_ADDRESS, AccessLog
+from harvest.logs.nginx import IS_FIRST_ATTEMPT, NO_NAME, REAL_ADDRESS, AccessLog
 from harvest.logs.nginx_config import Server, Upstream
 
 UNKNOWN_GROUP = "(not in the config)"
@@ -54,6 +54,20 @@ class UpstreamLog:
         first = int(self.log.attempts["start"].to_numpy().min()) // 1000 * 1000 - 600_000
         return first, (int(self.attempts["end"].to_numpy().max() - first) // 1000 + 3600) * 1000
 
+    def split(self, share: float) -> tuple["UpstreamLog", "UpstreamLog"]:
+        """The first `share` of the requests in time, and the rest."""
+        early = pl.col("request") <= self.decisions["request"].quantile(share)
+        first, rest = (
+            replace(
+                self,
+                decisions=self.decisions.filter(part),
+                attempts=self.attempts.filter(part),
+                refused=self.refused.filter(part),
+            )
+            for part in (early, ~early)
+        )
+        return first, rest
+
     def after(self, seconds: float) -> np.ndarray:
         """Which decisions came this long after the first."""
         arrival = self.decisions["arrival"].to_numpy()
@@ -73,13 +87,14 @@ def split_upstreams(log: AccessLog) -> dict[str, UpstreamLog]:
         first.select("request", "owner", sent="start"), on="request", maintain_order="left"
     )
     attempts_of = attempts.partition_by("owner", as_dict=True)
-    groups = []
+    groups, in_lua = [], [name for name, u in log.config.upstreams.items() if u.method == "lua"]
     for key, own in decisions.partition_by("owner", as_dict=True).items():
         upstream = _as_logged(log.config.upstreams.get(key[0], Upstream(key[0])), attempts_of[key])
         positions = {server.address: index for index, server in enumerate(upstream.servers)}
         server = pl.col("address").replace_strict(positions)
         own, tried = (f.with_columns(server=server, replica=0) for f in (own, attempts_of[key]))
-        refused = log.refused.filter(pl.col("group") == upstream.name).with_columns(replica=0)
+        names = [upstream.name, NO_NAME] if in_lua == [upstream.name] else [upstream.name]
+        refused = log.refused.filter(pl.col("group").is_in(names)).with_columns(replica=0)
         groups.append(UpstreamLog(upstream, own, tried, refused, log))
     groups.sort(key=lambda group: (-len(group.decisions), group.upstream.name))
     return {group.upstream.name: group for group in groups}

@@ -3,24 +3,20 @@
 It is compiled, because replays call it for every request.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple, get_args
-
 import numpy as np
 
 from harvest.arrays import Floats
 from harvest.compiled import compiled
-from harvest.errors import InputError
-from harvest.policies.formats.balancing import BalancingFeature, BalancingPolicy
-from harvest.policies.formats.common import MAX_FACTORS
+from harvest.policies.programs import Program
+from harvest.policies.programs import program_for as program_for
 
 # A balancer's memory has a row for each server. The features come first.
-CONNECTIONS, AVERAGE_TIME, PEAK_EWMA, AVERAGE, PEAK, HEARD_AT, CREDIT, FACTOR, SCORE, CHANCE = (
-    range(10)
-)
-COLUMNS = CHANCE + 1
-LOWEST, ROTATION, WEIGHTED, BEST_OF_TWO, RANDOM_WEIGHTS = range(5)
-RULES = ("lowest", "rotation", "weighted", "best_of_two", "random_weights")
+CONNECTIONS, AVERAGE_TIME, PEAK_EWMA, FAILING, REPORTED, WORK, RISK, ONE = range(8)
+AVERAGE, PEAK, HEARD_AT, FAILURES, ENDED_AT, HOME = range(8, 14)
+CREDIT, FACTOR, SCORE, CHANCE, COLUMNS = range(14, 19)
+LOWEST, ROTATION, WEIGHTED, BEST_OF_TWO, RANDOM_WEIGHTS, THRESHOLDS = range(6)
+# Columns of Program.servers.
+WEIGHT, KNOWN, SITE = range(3)
 
 # As in Nginx's least_time.
 NEW_SAMPLE_WEIGHT = 0.05
@@ -28,52 +24,20 @@ BUCKET = 0.02
 SLOWEST_AVERAGE = 5.0
 SECONDS_TO_HALVE = 11.0
 # As in Finagle's Peak-EWMA.
-PEAK_DECAY = 10.0
+DECAY = 10.0
 UNHEARD_PENALTY = 1e6
 
 
-class Program(NamedTuple):
-    """A policy for particular servers. `terms` has a server and features a row; -1 is none."""
-
-    rule: int
-    term_weights: Floats
-    terms: np.ndarray
-    weights: Floats
-    every: int
-    spread: float
-    reads_times: bool
-
-
-def program_for(policy: BalancingPolicy, servers: Sequence[str]) -> Program:
-    named = {term.server for term in policy.score if term.server is not None}
-    if named - set(servers) or set(policy.servers or servers) != set(servers):
-        raise InputError(
-            f"The policy is for the servers {', '.join(policy.servers or sorted(named))}, "
-            f"but this upstream has {', '.join(servers)}."
-        )
-    terms = np.full((len(policy.score), 1 + MAX_FACTORS), -1)
-    for row, term in zip(terms, policy.score, strict=True):
-        row[0] = -1 if term.server is None else servers.index(term.server)
-        row[1 : 1 + len(term.features)] = [
-            get_args(BalancingFeature).index(f) for f in term.features
-        ]
-    rule = policy.rule.model_dump()
-    return Program(
-        rule=RULES.index(rule["kind"]),
-        term_weights=np.array([term.weight for term in policy.score], dtype=float),
-        terms=terms,
-        weights=np.array([rule.get("weights", {}).get(name, 1) for name in servers], dtype=float),
-        every=rule.get("every", 1),
-        spread=float(rule.get("spread", 1)),
-        reads_times=bool((terms[:, 1:] > CONNECTIONS).any()),
-    )
-
-
 @compiled
-def observe(memory: Floats, server: int, latency: float, now: float) -> None:
-    """Learn of a response."""
+def observe(memory: Floats, server: int, latency: float, failed: bool, now: float) -> None:
+    """Learn how an attempt ended. A failure's time is ignored: a fast one must not attract."""
+    failures = memory[server, FAILURES] * np.exp((memory[server, ENDED_AT] - now) / DECAY)
+    memory[server, FAILURES] = failures + NEW_SAMPLE_WEIGHT * (failed - failures)
+    memory[server, ENDED_AT] = now
+    if failed:
+        return
     average, peak = memory[server, AVERAGE], memory[server, PEAK]
-    kept = np.exp((memory[server, HEARD_AT] - now) / PEAK_DECAY)
+    kept = np.exp((memory[server, HEARD_AT] - now) / DECAY)
     memory[server, AVERAGE] = (
         average + NEW_SAMPLE_WEIGHT * (latency - average) if average else latency
     )
@@ -82,92 +46,165 @@ def observe(memory: Floats, server: int, latency: float, now: float) -> None:
 
 
 @compiled
-def score(program: Program, memory: Floats, now: float) -> None:
+def score(program: Program, memory: Floats, request: int, now: float) -> None:
+    """A `request` that the program has no type for is of the last."""
+    costs, terms = program.costs, program.terms
+    kind = program.types[request] if 0 <= request < len(program.types) else len(costs) - 1
     for server in range(len(memory)):
-        memory[server, SCORE] = 0
-        if program.reads_times:
+        memory[server, SCORE], memory[server, ONE] = 0, 1
+        if kind >= 0:
+            memory[server, WORK] = costs[kind, server, 0]
+            memory[server, RISK] = costs[kind, server, 1]
+        if program.reads_history:
             silence = now - memory[server, HEARD_AT]
             average = memory[server, AVERAGE] * 0.5 ** np.floor(silence / SECONDS_TO_HALVE)
             memory[server, AVERAGE_TIME] = min(
                 np.floor(average / BUCKET + 1) * BUCKET, SLOWEST_AVERAGE
             )
             unheard = memory[server, PEAK] == 0 and memory[server, CONNECTIONS] > 0
-            peak = memory[server, PEAK] * np.exp(-silence / PEAK_DECAY)
+            peak = memory[server, PEAK] * np.exp(-silence / DECAY)
             memory[server, PEAK_EWMA] = UNHEARD_PENALTY if unheard else peak
-    terms = program.terms
+            memory[server, FAILING] = memory[server, FAILURES] * np.exp(
+                (memory[server, ENDED_AT] - now) / DECAY
+            )
     for term in range(len(terms)):
-        only = terms[term, 0]
-        for server in range(max(only, 0), len(memory) if only < 0 else only + 1):
-            value = program.term_weights[term]
-            for place in range(1, terms.shape[1]):
-                if terms[term, place] >= 0:
-                    value *= memory[server, terms[term, place]]
-            memory[server, SCORE] += value
+        value, server, past = terms[term, 0], int(terms[term, 1]), terms[term, 2]
+        if past >= 0:
+            value *= max(memory[server, CONNECTIONS] - past, 0)
+        for place in range(3, terms.shape[1]):
+            value *= memory[server, int(terms[term, place])]
+        memory[server, SCORE] += value
+
+
+@compiled
+def migrate(sites: Floats, loads: Floats, home: int, chances: Floats) -> None:
+    """Each site's chance of a job that arrives at `home`, by Figure 1 of "Population-Based
+    Learning of Load Balancing Policies for a Distributed Computer System".
+
+    A row of `sites` is 1 if the reference is the least load, margin, send_above, accept_below.
+    """
+    reference = loads.min() if sites[home, 0] else 0.0
+    destinations = 0
+    for site in range(len(loads)):
+        chances[site] = 0
+        destinations += loads[site] - reference < sites[home, 1]
+    if not destinations or loads[home] - reference <= sites[home, 2]:
+        chances[home] = 1
+        return
+    for site in range(len(loads)):
+        if loads[site] - reference < sites[home, 1]:
+            chances[site if loads[site] < sites[site, 3] else home] += 1 / destinations
 
 
 @compiled
 def weigh(program: Program, memory: Floats, available: np.ndarray) -> None:
-    """Turn scores into chances. A rotation's are its long-run shares."""
-    servers, weights = len(memory), program.weights
-    least, all_weight, candidates = np.inf, 0.0, 0
-    for server in range(servers):
+    """Turn the known servers' scores into chances. A rotation's are its long-run shares."""
+    count, servers, rule = len(memory), program.servers, program.rule
+    least, all_weight, candidates, home = np.inf, 0.0, 0, -1
+    for server in range(count):
         memory[server, CHANCE] = 0
-        if available[server]:
+        if available[server] and servers[server, KNOWN]:
             least = min(least, memory[server, SCORE])
-            all_weight += weights[server]
+            all_weight += servers[server, WEIGHT]
             candidates += 1
-    for server in range(servers):
-        own = memory[server, SCORE]
-        if not available[server]:
+            home = server if memory[server, HOME] else home
+        else:
+            memory[server, SCORE] = np.inf
+    if rule == THRESHOLDS and home >= 0:
+        migrate(servers[:, SITE:], memory[:, SCORE], home, memory[:, CHANCE])
+        return
+    for server in range(count):
+        own, weight = memory[server, SCORE], servers[server, WEIGHT]
+        if own == np.inf:
             continue
-        if program.rule == WEIGHTED:
+        if rule == WEIGHTED:
             memory[server, CHANCE] = max(own, 0)
-        elif program.rule == RANDOM_WEIGHTS:
+        elif rule == RANDOM_WEIGHTS:
             memory[server, CHANCE] = max(own, 0) * program.spread ** memory[server, FACTOR]
-        elif program.rule == BEST_OF_TWO and candidates > 1:
-            first = weights[server] / (all_weight - weights[server])
-            for second in range(servers):
-                if available[second] and second != server:
+        elif rule == BEST_OF_TWO and candidates > 1:
+            first = weight / (all_weight - weight)
+            for second in range(count):
+                if memory[second, SCORE] < np.inf and second != server:
                     # As in Nginx, a tie goes to the second draw.
                     winner = server if own < memory[second, SCORE] else second
-                    memory[winner, CHANCE] += first * weights[second]
+                    memory[winner, CHANCE] += first * servers[second, WEIGHT]
         elif own == least:
-            memory[server, CHANCE] = weights[server]
+            memory[server, CHANCE] = weight
     total = 0.0
-    for server in range(servers):
+    for server in range(count):
         total += memory[server, CHANCE]
-    for server in range(servers if total > 0 else 0):
+    for server in range(count if total > 0 else 0):
         memory[server, CHANCE] /= total
 
 
 @compiled
-def choose(
-    program: Program, memory: Floats, available: np.ndarray, now: float, turn: int, draws: Floats
-) -> int:
-    """The server for a balancer's `turn`th request, or -1. `draws` are uniform on [0, 1)."""
-    servers, draw, chosen = len(memory), draws[0], -1
-    if program.rule == RANDOM_WEIGHTS and turn % program.every == 0:
-        for server in range(servers):
-            memory[server, FACTOR] = draws[server]
-        draw = draws[servers]
-    score(program, memory, now)
-    weigh(program, memory, available)
-    passed = 0.0
-    for server in range(servers):
-        if memory[server, CHANCE] == 0:
-            continue
-        if program.rule == ROTATION:
-            # Nginx's smooth weighted round robin, among the lowest scores.
-            memory[server, CREDIT] += program.weights[server]
-            passed += program.weights[server]
+def _take_turn(servers: Floats, memory: Floats) -> None:
+    """Nginx's smooth weighted round robin, among those with a chance."""
+    chosen, total = -1, 0.0
+    for server in range(len(memory)):
+        if memory[server, CHANCE] > 0:
+            memory[server, CHANCE] = 0
+            memory[server, CREDIT] += servers[server, WEIGHT]
+            total += servers[server, WEIGHT]
             if chosen < 0 or memory[server, CREDIT] > memory[chosen, CREDIT]:
                 chosen = server
-        elif passed <= draw:
-            chosen = server
-            passed += memory[server, CHANCE]
-    if program.rule == ROTATION and chosen >= 0:
-        memory[chosen, CREDIT] -= passed
+    if chosen >= 0:
+        memory[chosen, CREDIT] -= total
         memory[chosen, CHANCE] = 1
+
+
+@compiled
+def _widen(servers: Floats, explore: float, memory: Floats, available: np.ndarray) -> None:
+    """Unknown servers compete with the policy's choice on open connections. Then explore."""
+    count, known, tied, candidates, fewest = len(memory), 0, 0, 0, np.inf
+    for server in range(count):
+        candidates += available[server]
+        if available[server] and servers[server, KNOWN]:
+            known += 1
+        elif available[server] and memory[server, CONNECTIONS] <= fewest:
+            tied = tied + 1 if memory[server, CONNECTIONS] == fewest else 1
+            fewest = memory[server, CONNECTIONS]
+    if tied:
+        kept = 0.0
+        for server in range(count):
+            if memory[server, CONNECTIONS] >= fewest:
+                level = memory[server, CONNECTIONS] == fewest
+                memory[server, CHANCE] *= known / (known + tied) if level else 0
+            kept += memory[server, CHANCE]
+        for server in range(count):
+            stranger = available[server] and not servers[server, KNOWN]
+            if stranger and memory[server, CONNECTIONS] == fewest:
+                memory[server, CHANCE] = (1 - kept) / tied
+    for server in range(count if explore else 0):
+        if available[server]:
+            memory[server, CHANCE] += explore * (1 / candidates - memory[server, CHANCE])
+
+
+@compiled
+def choose(
+    program: Program,
+    memory: Floats,
+    available: np.ndarray,
+    request: int,
+    now: float,
+    turn: int,
+    draws: Floats,
+) -> int:
+    """The server for a balancer's `turn`th request, or -1. `draws` are uniform on [0, 1)."""
+    count, draw, chosen = len(memory), draws[0], -1
+    if program.rule == RANDOM_WEIGHTS and turn % program.every == 0:
+        for server in range(count):
+            memory[server, FACTOR] = draws[server]
+        draw = draws[count]
+    score(program, memory, request, now)
+    weigh(program, memory, available)
+    if program.rule == ROTATION:
+        _take_turn(program.servers, memory)
+    _widen(program.servers, program.explore, memory, available)
+    for server in range(count):
+        if memory[server, CHANCE] > 0 and draw >= 0:
+            chosen = server
+            draw -= memory[server, CHANCE]
     return chosen
 
 
@@ -178,17 +215,19 @@ def _along_log(
     connections: Floats,
     available: np.ndarray,
     sent: Floats,
-    responses: Floats,
+    endings: Floats,
 ) -> Floats:
     memory, found, heard = np.zeros((len(available), COLUMNS)), np.empty(connections.shape), 0
     for request in range(len(connections)):
-        while heard < len(responses) and responses[heard, 0] <= sent[request]:
-            observe(memory, int(responses[heard, 1]), responses[heard, 2], responses[heard, 0])
+        while heard < len(endings) and endings[heard, 0] <= sent[request]:
+            now, responder, latency, failed = endings[heard]
+            observe(memory, int(responder), latency, failed > 0, now)
             heard += 1
         for server in range(len(available)):
             memory[server, CONNECTIONS] = connections[request, server]
-        score(program, memory, sent[request])
+        score(program, memory, request, sent[request])
         weigh(program, memory, available)
+        _widen(program.servers, program.explore, memory, available)
         for server in range(len(available)):
             found[request, server] = memory[server, column]
     return found
@@ -203,11 +242,11 @@ def along_log(
 ) -> Floats:
     """Each server's chance, or score, at each logged request (a row of `connections`).
 
-    `history` is when each was sent, and the (time, server, latency) of responses in order.
+    `history` is when each was sent, and the (end, server, latency, failed) of attempts in order.
     """
     everyone = np.ones(connections.shape[1], bool)
-    sent, responses = history or (np.zeros(len(connections)), np.zeros((0, 3)))
+    sent, endings = history or (np.zeros(len(connections)), np.zeros((0, 4)))
     context = np.ascontiguousarray(connections, float)
     return _along_log(
-        program, column, context, everyone if available is None else available, sent, responses
+        program, column, context, everyone if available is None else available, sent, endings
     )

@@ -1,6 +1,6 @@
 """Well-known balancing policies, written as policy files."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from harvest.policies.formats.balancing import (
     BalancingFeature,
@@ -11,6 +11,8 @@ from harvest.policies.formats.balancing import (
     ServerTerm,
     Weighted,
 )
+
+LAST_RESORT = 1e12
 
 
 def weighted_random(weights: Mapping[str, float]) -> BalancingPolicy:
@@ -51,6 +53,17 @@ def random_weights(every: int, spread: float) -> BalancingPolicy:
     """Exploration that holds uneven traffic shares for `every` requests at a time."""
     rule = RandomWeights(every=every, spread=spread)
     return BalancingPolicy(score=(ServerTerm(weight=1),), rule=rule)
+
+
+def draining(policy: BalancingPolicy, servers: Collection[str]) -> BalancingPolicy:
+    """With no score, a server would be the lowest. These are used only when no other can be."""
+    if isinstance(policy.rule, Weighted):
+        return policy
+    terms = tuple(ServerTerm(weight=LAST_RESORT, server=name) for name in sorted(servers))
+    if isinstance(policy.rule, BestOfTwo):
+        weights = policy.rule.weights | dict.fromkeys(sorted(servers), 1 / LAST_RESORT)
+        policy = policy.model_copy(update={"rule": BestOfTwo(weights=weights)})
+    return policy.model_copy(update={"score": policy.score + terms})
 
 
 def _per_weight(

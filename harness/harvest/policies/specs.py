@@ -53,6 +53,12 @@ def policy_file(spec: str, kind: type[P], choices: str) -> P:
     return policy
 
 
+def variables_in(specs: Sequence[str]) -> list[str]:
+    """The Nginx variables that any policy files among them read."""
+    files = [spec for spec in specs if spec not in BALANCERS and Path(spec).is_file()]
+    return [name for spec in files for name in policy_file(spec, BalancingPolicy, "").variables]
+
+
 def spec_weights(spec: str, weights: Mapping[str, float]) -> dict[str, float]:
     """Servers that a named policy does not mention keep their `weights`."""
     name, colon, rest = spec.partition(":")
@@ -71,4 +77,6 @@ def balancing_spec(spec: str, weights: Mapping[str, float]) -> tuple[BalancingPo
     active = {server: weight for server, weight in spec_weights(spec, weights).items() if weight}
     if not active:
         raise InputError(f"The policy {spec!r} drains every server. Leave one a weight above 0.")
-    return BALANCERS.get(name, catalogue.weighted_random)(active), set(weights) - set(active)
+    drained = set(weights) - set(active)
+    policy = BALANCERS.get(name, catalogue.weighted_random)(active)
+    return catalogue.draining(policy, drained), drained

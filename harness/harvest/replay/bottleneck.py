@@ -8,7 +8,7 @@ import numpy as np
 
 from harvest.arrays import Floats
 from harvest.intervals import half_width
-from harvest.policies.balancing import Program
+from harvest.policies.programs import Program
 from harvest.replay import engine
 from harvest.replay.models import invert
 from harvest.replay.world import Routing, World

@@ -7,14 +7,8 @@ import numpy as np
 
 from harvest.arrays import Floats
 from harvest.compiled import compiled
-from harvest.policies.balancing import (
-    COLUMNS,
-    CONNECTIONS,
-    RANDOM_WEIGHTS,
-    Program,
-    choose,
-    observe,
-)
+from harvest.policies.balancing import COLUMNS, CONNECTIONS, RANDOM_WEIGHTS, choose, observe
+from harvest.policies.programs import Program
 from harvest.replay.models import (
     CEILING,
     CORES,
@@ -41,6 +35,7 @@ class Requests(NamedTuple):
     """In order of arrival. A request's work on a server is size × work[server, kind].
 
     `route` fixes its first server, unless -1. Its client waits for `patience` seconds.
+    `decision` is its row in the log, by which a policy knows its type.
     """
 
     arrival: Floats
@@ -49,6 +44,7 @@ class Requests(NamedTuple):
     route: np.ndarray
     idempotent: np.ndarray
     patience: Floats
+    decision: np.ndarray
 
 
 class Servers(NamedTuple):
@@ -204,8 +200,8 @@ def replay(
             luck = np.random.random() if ending == FAILED else 0.0
             safe = requests.idempotent[request]
             could_retry = safe and usable > 1
-            if ending == ANSWERED and program.reads_times:
-                observe(memory, server, now - sent_at[request], now)
+            if program.reads_history and ending != ABANDONED:
+                observe(memory, server, now - sent_at[request], ending != ANSWERED, now)
             if ending in (REFUSED, TIMED_OUT) or (
                 ending == FAILED and luck < failures.counted[server, int(could_retry)]
             ):
@@ -245,7 +241,8 @@ def replay(
                     break
                 for place in range(width + 1 if program.rule == RANDOM_WEIGHTS else 1):
                     draws[place] = np.random.random()
-                server = choose(program, memory, available, now, turns[worker], draws)
+                row = requests.decision[request]
+                server = choose(program, memory, available, row, now, turns[worker], draws)
                 turns[worker] += 1
             failed[request] = server < 0
 

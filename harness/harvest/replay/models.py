@@ -54,7 +54,7 @@ class ServerModel(NamedTuple):
         if min(self.workers, self.cores) >= peak:
             return "no limit seen"
         if self.family == "sharing":
-            partial = "partial " * (self.share * self.cores < 0.99)
+            partial = "partial " if self.share * self.cores < 0.99 else ""
             return f"{partial}sharing of {self.cores:.0f} core(s)"
         return f"a pool of {self.workers:.0f} worker(s)"
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from harvest.arrays import Floats
 from harvest.logs.upstreams import UpstreamLog
-from harvest.policies.balancing import program_for
+from harvest.policies.programs import program_for
 from harvest.policies.specs import BALANCERS
 from harvest.replay import engine
 from harvest.replay.models import loads_seen

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.policies.balancing import Program
+from harvest.policies.programs import Program
 from harvest.replay import engine
 from harvest.replay.incidents import Incidents, no_windows
 from harvest.replay.models import ServerModel
@@ -52,6 +52,7 @@ class Stage:
             route=np.full(count, 0 if width == 1 else -1),
             idempotent=np.ones(count, bool),
             patience=np.full(count, np.inf),
+            decision=np.full(count, -1),
         )
         servers = engine.Servers(
             models=np.array([model, *[ServerModel()] * (width - 1)]),

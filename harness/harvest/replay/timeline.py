@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from harvest.arrays import Floats
-from harvest.logs.nginx import CLIENT_GAVE_UP, CLOCK_SLACK_MS
+from harvest.logs.nginx import CLIENT_GAVE_UP, CLOCK_SLACK_MS, feature_column
 from harvest.logs.upstreams import UpstreamLog
 
 LEAST_REQUESTS_IN_CLASS = 60
+MOST_KINDS = 200
 MOST_REQUESTS = 60_000
 MOST_STRETCHES = 24
 # A stretch must be long beside a slow request, or its empty start would matter.
@@ -35,7 +36,8 @@ class Timeline:
     """Requests in order of arrival, in seconds. A `server` of -1 means that none was live.
 
     `phase` is the time since the request's replica or stretch began. `outside` is the time
-    that it spent on its client. `decision` is its row in the log's decisions, or -1.
+    that it spent on its client. `decision` is its row in the log's decisions, or -1. Its
+    `kind` is a row of `kinds`: a class and the named variables, each null if it is too rare.
     """
 
     arrival: Floats
@@ -43,6 +45,7 @@ class Timeline:
     latency: Floats
     outside: Floats
     kind: np.ndarray
+    kinds: pl.DataFrame
     server: np.ndarray
     idempotent: np.ndarray
     failed: np.ndarray
@@ -111,13 +114,14 @@ def read_timeline(log: UpstreamLog) -> Timeline:
     )
     latency = requests["latency"].to_numpy()
     outside = latency - np.bincount(attempts.request, attempts.duration, count)
-    common = pl.when(pl.len().over("class") >= LEAST_REQUESTS_IN_CLASS).then("class").fill_null("")
+    kinds, kind = _kinds(requests.select("class", *map(feature_column, log.log.features)))
     return Timeline(
         arrival=requests["clock"].to_numpy(),
         phase=requests["phase"].to_numpy() / 1000,
         latency=latency,
         outside=np.where(outside > CLOCK_SLACK_MS / 1000, outside, 0),
-        kind=requests.select(common.rank("dense") - 1).to_series().to_numpy().astype(np.int64),
+        kind=kind,
+        kinds=kinds,
         server=requests["server"].to_numpy(),
         idempotent=~requests["class"].str.contains("^(POST|PATCH|LOCK) ").to_numpy(),
         failed=requests["failed"].to_numpy(),
@@ -126,6 +130,18 @@ def read_timeline(log: UpstreamLog) -> Timeline:
         attempts=attempts,
         whole_seconds=log.log.whole_seconds,
     )
+
+
+def _kinds(context: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
+    """A request is known by all its context, or else by as much as enough others share."""
+    least = max(LEAST_REQUESTS_IN_CLASS, len(context) // MOST_KINDS + 1)
+    names = context.columns
+    for blurred in filter(None, (names[1:], names)):
+        common = pl.len().over(names) >= least
+        context = context.with_columns(pl.when(common).then(name).alias(name) for name in blurred)
+    kinds = context.unique().sort(names)
+    kind = context.join(kinds.with_row_index(), names, nulls_equal=True, maintain_order="left")
+    return kinds, kind["index"].to_numpy().astype(np.int64)
 
 
 def _requests(log: UpstreamLog) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.policies.balancing import Program, program_for
+from harvest.policies.programs import Program, program_for
 from harvest.policies.specs import BALANCERS
 from harvest.replay import engine
 from harvest.replay.failures import GATEWAY_ERRORS, draw_patience, find_failures, uncensored
@@ -23,7 +23,7 @@ from harvest.replay.incidents import (
     within,
 )
 from harvest.replay.models import ServerModel, loads_seen
-from harvest.replay.sizes import BANDS, find_sizes
+from harvest.replay.sizes import BANDS, Sizes, find_sizes
 from harvest.replay.stages import ServerLog, Stage
 from harvest.replay.timeline import Timeline, spread_over_seconds
 from harvest.replay.trials import Court, Fit
@@ -183,14 +183,7 @@ class World:
             works.append(np.maximum(work - transit, work / 2))
 
         answered = np.concatenate(list(self.answered.values()))
-        kinds, count = int(timeline.kind.max()) + 1, len(timeline.arrival)
-        sizes = find_sizes(
-            np.concatenate(works),
-            timeline.attempts.server[answered],
-            self.kind[answered],
-            self.width,
-            kinds,
-        )
+        sizes, count = self._sizes(works), len(timeline.arrival)
         source = _draw_alike(timeline.kind, self.kind[answered], random)
         if not (seed % 2 if redeal is None else redeal):
             source[timeline.attempts.request[answered]] = np.arange(len(answered))
@@ -204,6 +197,7 @@ class World:
             route=np.full(count, -1),
             idempotent=timeline.idempotent[order],
             patience=draw_patience(timeline, random),
+            decision=timeline.decision[order],
         )
         changes = np.concatenate(
             [
@@ -219,6 +213,24 @@ class World:
             most_open=int(2000 + 10 * max(traffic, 1) * self.width * self.load.max()),
         )
         return Rerun(requests, servers, order, timeline.outside[order] + transit, seed)
+
+    def _sizes(self, works: Sequence[Floats]) -> Sizes:
+        answered = np.concatenate(list(self.answered.values()))
+        server, kinds = self.timeline.attempts.server[answered], len(self.timeline.kinds)
+        return find_sizes(np.concatenate(works), server, self.kind[answered], self.width, kinds)
+
+    def mean_work(self) -> Floats:
+        """By server and kind, under the likeliest models."""
+        fits = {server: beliefs.best for server, beliefs in self.beliefs.items()}
+        sizes = self._sizes([fit.work for fit in fits.values()])
+        kind = self.kind[np.concatenate(list(self.answered.values()))]
+        counts = np.bincount(kind, minlength=len(self.timeline.kinds))
+        totals = np.bincount(kind, sizes.size, len(counts))
+        work = sizes.scale * (totals + sizes.size.mean()) / (counts + 1)
+        for server, fit in fits.items():
+            work[server] *= np.average(sizes.shape[server, sizes.band], weights=sizes.size)
+            work[server] /= fit.incidents.speed_at(self.start[self.answered[server]]).mean()
+        return np.asarray(work)
 
     def run(
         self, rerun: Rerun, program: Program, proxy: engine.Proxy, logged_choices: bool = False

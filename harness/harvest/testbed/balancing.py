@@ -1,9 +1,9 @@
 """Measures balancing policies side by side, each with its own Nginx and its own backends."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +25,17 @@ STAGGER = 0.0137
 
 @dataclass(frozen=True)
 class Deployment:
-    """`policy` is a SPEC or a policy file. `seed` fixes the requests and the faults."""
+    """`policy` is a SPEC or a policy file. `seed` fixes the requests and the faults.
+
+    With policies for `clusters`, each balances an equal run of the servers in an Nginx of its own,
+    and `policy` balances the clusters. `nginx` is another build, which has least_time.
+    """
 
     scenario: Scenario
     policy: str | BalancingPolicy
     seed: int
+    clusters: Sequence[str | BalancingPolicy] = ()
+    nginx: Path | None = None
 
 
 def measure(
@@ -41,30 +47,60 @@ def measure(
         running, groups = _start_backends(testbed, folder, deployments, stack)
         plans = []
         for index, (name, deployment) in enumerate(deployments.items()):
-            scenario, seed = deployment.scenario, deployment.seed
-            nginx, port = stack.enter_context(
-                servers.proxy(
-                    testbed, folder / name, groups[name], deployment.policy, seed, scenario.nginx
-                )
-            )
-            running.append(nginx)
+            proxies, port = _start_proxies(testbed, folder / name, deployment, groups[name], stack)
+            running += proxies
             plans.append(_plan(deployment, port, delay=index * STAGGER))
-        plan = pd.concat(plans).sort_values("times")
-        np.savez(
-            folder / "plan.npz",
-            times=plan["times"].to_numpy(),
-            methods=plan["methods"].to_numpy("S"),
-            urls=plan["urls"].to_numpy("S"),
-        )
-        with locust.workload(testbed, "http_requests", folder) as load:
-            locust.finish(label, [load], running)
+        send(testbed, folder, pd.concat(plans), label, running)
 
-    _check_trustworthy(folder)
+    check_trustworthy(folder)
     for name, deployment in deployments.items():
         if schedule := deployment.scenario.fault_schedule(deployment.seed):
             faults = pd.DataFrame(schedule)
             faults[["start", "end"]] += json.loads((folder / "timing.json").read_text())["origin"]
             faults.to_csv(folder / name / "faults.csv", index=False, float_format="%.3f")
+
+
+def send(
+    testbed: Testbed, folder: Path, plan: pd.DataFrame, label: str, running: Sequence[Process]
+) -> None:
+    """Request `urls` by `methods` at `times`, for as long as the `running` servers live."""
+    plan = plan.sort_values("times")
+    np.savez(
+        folder / "plan.npz",
+        times=plan["times"].to_numpy(),
+        methods=plan["methods"].to_numpy("S"),
+        urls=plan["urls"].to_numpy("S"),
+    )
+    with locust.workload(testbed, "http_requests", folder) as load:
+        locust.finish(label, [load], running)
+
+
+def _start_proxies(
+    testbed: Testbed,
+    folder: Path,
+    deployment: Deployment,
+    groups: list[list[int]],
+    stack: ExitStack,
+) -> tuple[list[Process], int]:
+    """Returns the processes, and the port that takes requests."""
+    stock, options = servers.STOCK, deployment.scenario.nginx
+    if deployment.nginx:
+        testbed = replace(testbed, programs=replace(testbed.programs, nginx=deployment.nginx))
+        stock = (*stock, "least_time")
+    started, count = [], len(deployment.clusters)
+    for number, policy in enumerate(deployment.clusters, start=1):
+        own = [np.array_split(ports, count)[number - 1].tolist() for ports in groups]
+        place, seed = folder.with_name(f"{folder.name}-{number}"), deployment.seed + number
+        started.append(
+            stack.enter_context(servers.proxy(testbed, place, own, policy, seed, options))
+        )
+    groups = [[port for _, port in started]] * len(groups) if started else groups
+    front = servers.proxy(
+        testbed, folder, groups, deployment.policy, deployment.seed, options, stock
+    )
+    started.append(stack.enter_context(front))
+    (folder / "port").write_text(str(started[-1][1]))
+    return [process for process, _ in started], started[-1][1]
 
 
 def _start_backends(
@@ -100,6 +136,13 @@ def _specs(name: str, deployment: Deployment) -> list[dict[str, Any]]:
         server.model_dump()
         | {
             "group": f"{name} {replica}",
+            "reports": None
+            if scenario.report_delay is None
+            else {
+                "port_file": f"{name}/port",
+                "query": f"upstream=group{replica}&server={position}",
+                "delay": scenario.report_delay,
+            },
             "database": scenario.database and scenario.database.model_dump(),
         }
         | {"faults": [fault for fault in faults if fault["server"] == position]}
@@ -121,11 +164,15 @@ def _plan(deployment: Deployment, port: int, delay: float) -> pd.DataFrame:
     )
 
 
-def _check_trustworthy(folder: Path) -> None:
+def check_trustworthy(folder: Path) -> None:
     locust.check_kept_up(folder, MOST_GENERATOR_LAG)
+    check_backends_kept_up(folder)
+    if lost := json.loads((folder / "load.json").read_text())["unanswered"]:
+        raise RunError(f"Nginx left {lost} requests unanswered. See {folder / 'locust.out'}.")
+
+
+def check_backends_kept_up(folder: Path) -> None:
     if (folder / "timing.json").exists():
         lateness = json.loads((folder / "timing.json").read_text())["mean_lateness"]
         if lateness > MOST_BACKEND_LATENESS:
             raise locust.fell_behind(f"The backends answered {lateness * 1000:.0f} ms late", folder)
-    if lost := json.loads((folder / "load.json").read_text())["unanswered"]:
-        raise RunError(f"Nginx left {lost} requests unanswered. See {folder / 'locust.out'}.")

@@ -16,6 +16,11 @@ SHIPPED = Path(__file__).parent / "scenarios"
 MOST_REQUESTS_PER_SECOND = 2000
 
 
+class Slowdown(Part):
+    at: float = Field(ge=0)
+    factor: float = Field(gt=0)
+
+
 class Server(Part):
     """`work` is the seconds that a request of size 1 takes on an idle server."""
 
@@ -27,6 +32,7 @@ class Server(Part):
     curve: float = Field(0, ge=0)
     affinity: dict[str, PositiveFloat] = Field(default_factory=dict)
     fails: float = Field(0, ge=0, le=1)
+    slows: Slowdown | None = None
     gunicorn: bool = False
 
 
@@ -66,6 +72,7 @@ class Proxy(Part):
     max_fails: int = Field(1, ge=0)
     retry_502: bool = False
     whole_seconds: bool = False
+    swaps: bool = False
 
 
 class Scenario(Part):
@@ -84,6 +91,7 @@ class Scenario(Part):
     bursts: Bursts | None = None
     database: Database | None = None
     faults: Faults | None = None
+    report_delay: float | None = Field(None, ge=0)
     nginx: Proxy = Proxy()
     logging: str = "random"
     policies: tuple[str, ...] = ("round_robin", "least_conn")

@@ -9,21 +9,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from harvest.deploy.blocks import Block
+from harvest.deploy.include import LuaFolder, upstreams_text
+from harvest.deploy.nginx_export import policy_for
 from harvest.deploy.templates import render
+from harvest.logs.nginx_config import Server
 from harvest.policies.formats.balancing import BalancingPolicy
-from harvest.policies.specs import balancing_spec, spec_weights
+from harvest.policies.specs import spec_weights
 from harvest.testbed.processes import Process, free_port
 from harvest.testbed.runtime import Testbed
 from harvest.testbed.scenario import Proxy
 
-# Where stock Nginx has a policy, the truth about it comes from stock Nginx.
-STOCK = {
-    "round_robin": "",
-    "random": "random",
-    "only": "",
-    "least_conn": "least_conn",
-    "random_two": "random two",
-}
+# Debian's Nginx is older than least_time.
+STOCK: tuple[str, ...] = ("round_robin", "random", "only", "least_conn", "random_two")
+KEEPALIVE = ("keepalive 32", "keepalive_timeout 1h")
 
 
 @contextmanager
@@ -71,30 +70,44 @@ def proxy(
     policy: str | BalancingPolicy,
     seed: int = 0,
     options: Proxy | None = None,
+    stock: Sequence[str] = STOCK,
 ) -> Iterator[tuple[Process, int]]:
-    """Nginx, sending /groupN/ to the Nth group of ports. Yields the process and its port."""
+    """Nginx, sending /groupN/ to the Nth group of ports. Yields the process and its port.
+
+    The truth about the `stock` policies comes from Nginx's own implementations.
+    """
     folder.mkdir()
-    port, equal = free_port(), {str(position + 1): 1 for position in range(len(groups[0]))}
-    upstreams = {
-        f"group{number}": [(name, "127.0.0.1", at) for name, at in zip(equal, ports, strict=True)]
-        for number, ports in enumerate(groups)
-    }
-    values = {"upstreams": upstreams, "port": port, "options": options or Proxy()}
-    if isinstance(policy, str) and policy.partition(":")[0] in STOCK:
-        weights = spec_weights(policy, equal)
-        scale = 1 if all(weight == int(weight) for weight in weights.values()) else 1000
-        weights = {name: weight * scale for name, weight in weights.items()}
-        values |= {"lua": False, "directive": STOCK[policy.partition(":")[0]], "weights": weights}
+    port, options = free_port(), options or Proxy()
+    name = policy.partition(":")[0] if isinstance(policy, str) else ""
+    method = "lua" if name not in stock else "round_robin" if name == "only" else name
+    blocks = [_block(f"group{n}", method, ports, options) for n, ports in enumerate(groups)]
+    weights, lua = blocks[0].weights, LuaFolder(Path())
+    socket = lua.socket if options.swaps else None
+    if method == "lua":
+        file = policy_for(policy, weights)
+        file.save(folder / lua.policy("group0"))
+        files = {block.name: lua.policy("group0") for block in blocks}
+        start = render("start.lua.j2", blocks=blocks, policy_files=files, folder=".", socket=socket)
+        (folder / "start.lua").write_text(start)
     else:
-        file = balancing_spec(policy, equal)[0] if isinstance(policy, str) else policy
-        file.save(folder / "policy.json")
-        values |= {"lua": True, "policy_file": "policy.json", "seed": seed}
-    with nginx(testbed, folder, "proxy.conf.j2", **values) as process:
+        blocks = [block.weighted(spec_weights(str(policy), weights)) for block in blocks]
+    values = {
+        "upstreams": upstreams_text(blocks, lua.hooks(seed), socket),
+        "groups": [block.name for block in blocks],
+        "lua": method == "lua",
+    }
+    with nginx(testbed, folder, "proxy.conf.j2", port=port, options=options, **values) as process:
         # Nginx writes this once its port is bound, so a stranger on the port cannot pass for it.
         process.wait_ready((folder / "nginx.pid").exists)
         yield process, port
     shutil.rmtree(folder / "temp")
     compress(folder / "access.log")
+
+
+def _block(name: str, method: str, ports: Sequence[int], options: Proxy) -> Block:
+    peers = tuple(Server(f"127.0.0.1:{port}", max_fails=options.max_fails) for port in ports)
+    parameters = ((f"max_fails={options.max_fails}",),) * len(ports)
+    return Block(name, method, peers, parameters, KEEPALIVE, by_position=True)
 
 
 def compress(log: Path) -> None:

@@ -1,73 +1,119 @@
--- Runs a policy file as an upstream's balancer, and counts open connections in a shared dict.
+-- The hooks that follow each request through Nginx: a choice for each attempt, and its end.
+local ffi = require "ffi"
+local get_request = require("resty.core.base").get_request
 local ngx_balancer = require "ngx.balancer"
-local Policy = require "harvest.policy"
+local Upstream = require "harvest.upstream"
 
-local open = ngx.shared.harvest
-local policies = {}
+local var = ngx.var
+-- NGX_BUSY: Nginx answers 502, and logs "no live upstreams".
+local NO_LIVE_SERVER = -3
+local CLIENT_GAVE_UP = 499
+
+-- By the address of the request, since an internal redirect wipes ngx.ctx and a subrequest shares
+-- its parent's variables.
+local attempts = {}
+-- A subrequest has no log phase, so its parent's releases it, from a list in $harvest_subrequests.
+local subrequests = 0
 
 local M = {}
 
--- For init_by_lua. Each of `peers` is { name, host, port }.
-function M.add_upstream(upstream, policy_path, peers)
-    local names = {}
-    for i, peer in ipairs(peers) do names[i] = peer[1] end
-    local policy = Policy.load(policy_path, names)
-    for i, server in ipairs(policy.servers) do
-        server.host, server.port = peers[i][2], peers[i][3]
-        server.counter = upstream .. " " .. server.name
-    end
-    policies[upstream] = policy
-end
-
 -- For init_worker_by_lua. Unseeded, every worker would draw the same numbers.
-function M.seed(seed)
-    math.randomseed(seed * 1024 + ngx.worker.id())
+function M.start_worker(seed)
+    local id = ngx.worker.id()
+    if not id or id < 0 then return end
+    math.randomseed(seed and seed * 1024 + id or ngx.now() * 1000 + ngx.worker.pid())
+    for _, upstream in pairs(Upstream.by_name) do upstream:start_worker(id) end
 end
 
--- The counter is kept in a variable because an internal redirect wipes ngx.ctx.
-local function uncount()
-    local counter = ngx.var.harvest_counter
-    if counter and counter ~= "" then
-        open:incr(counter, -1)
-        ngx.var.harvest_counter = ""
+local function request_key()
+    return tonumber(ffi.cast("uintptr_t", get_request()))
+end
+
+local function release(attempt)
+    if attempt.held then attempt.upstream:release(attempt.place) end
+    attempt.held = false
+end
+
+-- The status that a server last gave this request, or nil if it sent no header.
+local function status_from(address)
+    local statuses, times = var.upstream_status or "", var.upstream_header_time or ""
+    local next_status, next_time, found = statuses:gmatch("[%d-]+"), times:gmatch("[%d.-]+"), nil
+    for tried in (var.upstream_addr or ""):gsub(" : ", ", "):gmatch("[^, ]+") do
+        local status, time = next_status(), next_time()
+        if tried == address then found = time ~= "-" and tonumber(status) or nil end
+    end
+    return found
+end
+
+-- An attempt that Nginx did not retry. It holds only a failed connection against the server.
+local function finish(attempt, now)
+    if not attempt.held then return end
+    release(attempt)
+    local upstream, status = attempt.upstream, ngx.status
+    if status == CLIENT_GAVE_UP then return end
+    if status >= 500 or ngx.req.is_internal() then
+        status = status_from(upstream.peers[attempt.place + 1].address)
+    end
+    upstream:learn(attempt.place, now - attempt.sent, not status or status >= 500, not status, now)
+end
+
+local function release_subrequests(forget)
+    for key in (var.harvest_subrequests or ""):gmatch("%d+") do
+        local attempt = attempts[tonumber(key)]
+        if attempt then
+            release(attempt)
+            if forget then attempts[tonumber(key)], subrequests = nil, subrequests - 1 end
+        end
     end
 end
 
--- For log_by_lua. Each worker learns latencies from its own responses.
+local function open_connections(servers, count)
+    local text = tostring(servers[0].connections)
+    for i = 1, count - 1 do text = text .. "," .. servers[i].connections end
+    return text
+end
+
+-- For balancer_by_lua, which runs again on each retry and after an internal redirect.
+function M.balance(name)
+    local upstream, key, now = Upstream.by_name[name], request_key(), ngx.now()
+    local earlier, is_subrequest, tried = attempts[key], ngx.is_subrequest, nil
+    if earlier then
+        local failure = ngx_balancer.get_last_failure()
+        if failure then
+            local failed = failure == "failed"
+            release(earlier)
+            upstream:learn(earlier.place, now - earlier.sent, failed, failed, now)
+            tried = earlier.tried or {}
+            tried[earlier.place] = true
+        end
+        finish(earlier, now)
+    elseif subrequests > 0 and not is_subrequest then
+        release_subrequests(false)
+    end
+
+    local place, propensity = upstream:begin(tried, now)
+    if not place then return ngx.exit(NO_LIVE_SERVER) end
+    attempts[key] = { upstream = upstream, place = place, sent = now, tried = tried, held = true }
+    assert(ngx_balancer.set_current_peer(upstream.peers[place + 1].address))
+    if earlier then return end
+    if is_subrequest then
+        subrequests = subrequests + 1
+        var.harvest_subrequests = string.format("%s %d", var.harvest_subrequests, key)
+    else
+        var.harvest_propensity = propensity
+        var.harvest_connections = open_connections(upstream.policy.servers, #upstream.peers)
+    end
+end
+
+-- For log_by_lua.
 function M.release()
-    uncount()
-    local context, now = ngx.ctx, ngx.now()
-    if context.harvest_server and ngx.status < 499 then
-        Policy.observe(context.harvest_server, now - context.harvest_sent, now)
-    end
-end
-
--- For balancer_by_lua, which runs again on each retry.
-function M.balance(upstream)
-    uncount()
-    local policy, context = policies[upstream], ngx.ctx
-    local is_retry = context.harvest_tried ~= nil
-    local tried = context.harvest_tried or {}
-    context.harvest_tried = tried
-
-    local candidates, seen = {}, {}
-    for i, server in ipairs(policy.servers) do
-        server.connections = open:get(server.counter) or 0
-        seen[i] = server.connections
-        if not tried[server] then candidates[#candidates + 1] = server end
-    end
-    local server, propensity = policy:choose(candidates, ngx.now(), math.random)
-    if not server then return ngx.exit(ngx.ERROR) end
-
-    tried[server] = true
-    context.harvest_server, context.harvest_sent = server, ngx.now()
-    if #candidates > 1 then ngx_balancer.set_more_tries(1) end
-    assert(ngx_balancer.set_current_peer(server.host, server.port))
-    open:incr(server.counter, 1, 0)
-    ngx.var.harvest_counter = server.counter
-    if not is_retry then
-        ngx.var.harvest_propensity = propensity
-        ngx.var.harvest_connections = table.concat(seen, ",")
+    local key = request_key()
+    local attempt = attempts[key]
+    if attempt then finish(attempt, ngx.now()) end
+    if subrequests > 0 or attempt then
+        if ngx.is_subrequest then return end
+        attempts[key] = nil
+        if subrequests > 0 then release_subrequests(true) end
     end
 end
 

@@ -1,15 +1,22 @@
 -- Prints the interpreter's choices on a test vector (see harvest/policies/vectors.py).
+local cjson = require "cjson"
+local ffi = require "ffi"
 local Policy = require "harvest.policy"
 
 return function(policy_path, names, events_path)
-    local policy = Policy.load(policy_path, names)
+    local policy = Policy.new(assert(io.open(policy_path)):read("*a"), names)
+    local histories = ffi.new("harvest_history[?]", #names)
     for line in io.lines(events_path) do
-        local words = line:gmatch("%S+")
-        local function next_number() return tonumber(words()) end
-        local now, responder, latency = next_number(), next_number(), next_number()
-        Policy.observe(policy.servers[responder], latency, now)
-        for _, server in ipairs(policy.servers) do server.connections = next_number() end
-        local server, propensity = policy:choose(policy.servers, now, next_number)
-        io.write(string.format("%s %.17g\n", server.name, propensity))
+        local event = cjson.decode(line)
+        local responder, latency, failed = unpack(event.ended)
+        Policy.observe(histories[responder - 1], latency, failed, event.now)
+        for i = 1, #names do
+            local server = policy.servers[i - 1]
+            server.connections, server.available = event.connections[i], event.available[i]
+            histories[i - 1].reported = event.reported[i]
+        end
+        local function draw() return table.remove(event.draws, 1) end
+        local place, propensity = policy:choose(histories, event.variables, event.now, draw)
+        io.write(string.format("%s %.17g\n", place and names[place + 1] or "none", propensity or 0))
     end
 end

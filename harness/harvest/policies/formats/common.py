@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from harvest.files import write_whole
+
 MAX_FACTORS = 4
 
 
@@ -15,8 +17,11 @@ class Part(BaseModel):
 class PolicyFile(Part):
     format: Literal[1] = 1
 
+    def text(self) -> str:
+        return self.model_dump_json(indent=2, exclude_none=True) + "\n"
+
     def save(self, path: Path) -> None:
-        path.write_text(self.model_dump_json(indent=2, exclude_none=True) + "\n", encoding="utf-8")
+        write_whole(path, self.text())
 
 
 class Lowest(Part):
