@@ -65,17 +65,10 @@ class Study:
         if (self.traffic != 1 or self.without) and estimators != [replayed.NAME]:
             raise InputError("Only the replay estimator answers --traffic and --without.")
         candidates = [
-            self._candidate(spec, self.without) for spec in dict.fromkeys(specs or BALANCERS)
+            self.named(spec, self.without) for spec in dict.fromkeys(specs or BALANCERS)
         ]
         self.comparisons = len(candidates)
-        facts: dict[str, Any] = {
-            "upstream": self.log.upstream.name,
-            "method": self.log.upstream.method,
-            "decisions": len(self.log.decisions),
-            "logged_mean": float(self.log.decisions["latency"].to_numpy().mean()),
-            "traffic": self.traffic,
-            "without": list(self.without),
-        }
+        facts = self.facts()
         notes, reruns = log_notes(self.log.log), {}
         if {replayed.NAME, "sequence_dr"} & set(estimators):
             reruns = {estimate.policy: estimate for estimate in self._replay(candidates)}
@@ -104,7 +97,17 @@ class Study:
             notes,
         )
 
-    def _candidate(self, spec: str, without: Sequence[str] = ()) -> Candidate:
+    def facts(self) -> dict[str, Any]:
+        return {
+            "upstream": self.log.upstream.name,
+            "method": self.log.upstream.method,
+            "decisions": len(self.log.decisions),
+            "logged_mean": float(self.log.decisions["latency"].to_numpy().mean()),
+            "traffic": self.traffic,
+            "without": list(self.without),
+        }
+
+    def named(self, spec: str, without: Sequence[str] = ()) -> Candidate:
         policy, drained = balancing_spec(spec, self.weights)
         if drained | set(without) == set(self.weights):
             raise InputError(f"With --without, the policy {spec!r} has no server left.")
@@ -134,7 +137,7 @@ class Study:
     def replayer(self) -> Replayer:
         log, world = self.log, self.world
         workers, routing = find_routing(log, world)
-        logging = self._candidate(routing.name if routing else "random")
+        logging = self.named(routing.name if routing else "random")
         logging = replace(
             logging, proxy=logging.proxy._replace(workers=routing.workers if routing else 1)
         )

@@ -94,6 +94,10 @@ class Evaluation:
         }
 
 
+def tolerable_error_rate(logged: float) -> float:
+    return 1.25 * logged + ERROR_RATE_SLACK
+
+
 def recommend(
     estimates: Sequence[Estimate], logged_error_rate: float = 0, current: str | None = None
 ) -> str | None:
@@ -101,7 +105,7 @@ def recommend(
 
     With a `current` policy, a near tie goes to that, and then to the one that was asked first.
     """
-    most_errors = 1.25 * logged_error_rate + ERROR_RATE_SLACK
+    most_errors = tolerable_error_rate(logged_error_rate)
     costs = {
         estimate.policy: estimate.mean
         for estimate in estimates

@@ -8,7 +8,7 @@ from typing import TypeVar
 from harvest.errors import InputError
 from harvest.policies import catalogue
 from harvest.policies.file import Policy, load_policy
-from harvest.policies.formats.balancing import BalancingPolicy
+from harvest.policies.formats.balancing import BalancingPolicy, Stock
 
 P = TypeVar("P", bound=Policy)
 
@@ -51,6 +51,16 @@ def policy_file(spec: str, kind: type[P], choices: str) -> P:
         wanted = kind.model_fields["system"].default
         raise InputError(f"{spec} is a {policy.system} policy. Give a {wanted} policy.")
     return policy
+
+
+def stock_spec(stock: Stock) -> str:
+    weights = ",".join(f"{name}={weight}" for name, weight in stock.weights.items())
+    return f"{stock.method}:{weights}" if weights else stock.method
+
+
+def stock_policy(stock: Stock, weights: Mapping[str, float]) -> tuple[BalancingPolicy, set[str]]:
+    policy, drained = balancing_spec(stock_spec(stock), weights)
+    return policy.model_copy(update={"servers": tuple(weights)}), drained
 
 
 def variables_in(specs: Sequence[str]) -> list[str]:

@@ -57,6 +57,21 @@ def find_failures(
     return found
 
 
+def pooled(failures: Failures, timeline: Timeline) -> Failures:
+    """Servers that fail no more often than chance explains get the group's rate."""
+    chance, rates = failures.chance.copy(), failures.chance[:, 0]
+    attempts = np.bincount(timeline.attempts.server, minlength=len(rates))
+    alike = (attempts > 0) & (chance[:, -1] == rates)
+    while alike.any():
+        rate = np.average(rates[alike], weights=attempts[alike])
+        surplus = (rates - rate) * alike * np.sqrt(attempts / (rate * (1 - rate) + 1e-12))
+        if surplus.max() < SIGNIFICANT:
+            chance[alike] = rate
+            break
+        alike[surplus.argmax()] = False
+    return failures._replace(chance=chance)
+
+
 def _chance_by_load(load: np.ndarray, failed: np.ndarray, loads: int) -> Floats:
     """One chance, unless failures clearly come with load, as when a server sheds it."""
     correlation = np.corrcoef(load, failed)[0, 1] if load.std() and failed.std() else 0

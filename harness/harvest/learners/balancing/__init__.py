@@ -1,0 +1,1 @@
+"""Learns a balancing policy from an access log."""

@@ -1,0 +1,142 @@
+"""Tunes a learned policy's prices, and stock Nginx's weights, on replays of the log."""
+
+import itertools
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from harvest.arrays import Floats
+from harvest.estimators.balancing import Study
+from harvest.estimators.replayed import Candidate
+from harvest.estimators.results import NEAR_TIE
+from harvest.learners.balancing.scores import FAILURE_COST, Price, Scores
+from harvest.logs.nginx import REAL_ADDRESS
+from harvest.policies.formats.balancing import BalancingPolicy, Stock, StockMethod
+from harvest.policies.programs import program_for
+from harvest.policies.specs import stock_policy
+from harvest.replay import engine
+from harvest.replay.world import Rerun, in_parallel
+
+RERUNS = 12
+REQUESTS_IN_RERUN = 5000
+# Every third rerun has this much more traffic, unless that would swamp least_conn too.
+HEAVIER, SWAMPED = 1.25, 2.5
+COLLAPSE = 5.0
+GENERATIONS, POPULATION = 14, 10
+# With more servers, a bias for each would be fitted to noise.
+MOST_BIASES = 8
+BIAS_SCALE = 0.1
+HEAVIEST_WEIGHT = 10
+
+
+class Objective:
+    """A candidate's cost, as the mean log ratio to least_conn's on the same reruns."""
+
+    def __init__(self, study: Study) -> None:
+        self.study, self.world = study, study.world
+        self.failure_cost = FAILURE_COST * study.replayer.logged_mean
+        usual = self.stock(Stock(method="least_conn", weights={}))
+        self.reruns, self.baselines = list[Rerun](), list[float]()
+        for seed in range(RERUNS):
+            rerun = self._stretch(seed, 1)
+            if seed % 3 == 2:
+                heavier = self._stretch(seed, HEAVIER)
+                if self._cost(usual, heavier) < SWAMPED * self._cost(usual, rerun):
+                    rerun = heavier
+            self.reruns.append(rerun)
+            self.baselines.append(min(self._cost(usual, rerun), 1e6))
+
+    def __call__(self, candidate: Candidate) -> float:
+        costs = np.array([self._cost(candidate, rerun) for rerun in self.reruns])
+        return float(np.minimum(np.log(costs / self.baselines), COLLAPSE).mean())
+
+    def stock(self, stock: Stock) -> Candidate:
+        return stock_candidate(self.study, stock)
+
+    def _stretch(self, seed: int, traffic: float) -> Rerun:
+        rerun = self.world.rerun(seed, traffic)
+        first = max(len(rerun.order) - REQUESTS_IN_RERUN, 0) * seed // (RERUNS - 1)
+        part = slice(first, first + REQUESTS_IN_RERUN)
+        requests = engine.Requests(*(column[part] for column in rerun.requests))
+        return replace(rerun, requests=requests, order=rerun.order[part], outside=rerun.outside[part])
+
+    def _cost(self, candidate: Candidate, rerun: Rerun) -> float:
+        proxy = candidate.proxy._replace(workers=candidate.workers or 1)
+        outcome = self.world.run(rerun, candidate.program, proxy)
+        if outcome.burst:
+            return np.inf
+        return float(outcome.latency.mean() + self.failure_cost * outcome.failed.mean() + 1e-9)
+
+
+def stock_candidate(study: Study, stock: Stock) -> Candidate:
+    """As it is exported, with a zone."""
+    policy, drained = stock_policy(stock, study.weights)
+    return study.candidate("stock", policy, drained, shares_counts=True)
+
+
+def tune_price(
+    objective: Objective, scores: Scores, seed: int, advance: Callable[[float], None]
+) -> BalancingPolicy:
+    """By CMA-ES, on logarithms."""
+    with warnings.catch_warnings(action="ignore"):
+        import cma
+
+    study, prices = objective.study, len(Price())
+    first = study.candidate("learned", scores.policy(Price()), (), shares_counts=True)
+
+    def policy(point: Floats) -> BalancingPolicy:
+        point = np.clip(point, -4, 4)
+        bias = np.exp(BIAS_SCALE * point[prices:]) if len(point) > prices else None
+        return scores.policy(Price(*(np.exp(point[:prices]) * Price())), bias)
+
+    def cost(point: Floats) -> float:
+        terms = program_for(policy(point), study.log.servers).terms
+        return objective(replace(first, program=first.program._replace(terms=terms)))
+
+    start = np.zeros(prices + len(scores.curves) * (len(scores.curves) <= MOST_BIASES))
+    random = np.random.default_rng(seed)
+    options = {"popsize": POPULATION, "verbose": -9, "seed": np.nan}
+    search = cma.CMAEvolutionStrategy(
+        start, 0.9, options | {"randn": lambda *shape: random.standard_normal(shape)}
+    )
+    tried = [(cost(start), start)]
+    for generation in range(GENERATIONS):
+        points = search.ask()
+        costs = in_parallel(cost, points)
+        search.tell(points, costs)
+        tried += zip(costs, points, strict=True)
+        advance((generation + 1) / GENERATIONS)
+    return policy(min(tried, key=lambda trial: trial[0])[1])
+
+
+def tune_stock(objective: Objective, scores: Scores) -> Stock:
+    """The plainest directive and weights that come within a near tie of the best."""
+    options = list(_stock_options(objective.study, scores))
+    costs = np.array(in_parallel(lambda stock: objective(objective.stock(stock)), options))
+    return options[int((costs <= costs.min() + NEAR_TIE * np.array([not o.weights for o in options])).argmax())]
+
+
+def _stock_options(study: Study, scores: Scores) -> Iterator[Stock]:
+    upstream = study.log.upstream
+    methods: list[StockMethod] = ["least_conn", "round_robin"]
+    # An Nginx that has least_time shows it by using it.
+    methods += ["least_time"] if upstream.method == "least_time" else []
+    methods.sort(key=lambda method: method != upstream.method)
+    yield from (Stock(method=method, weights={}) for method in methods)
+
+    # Weights could not be written back to servers that the config gives by name.
+    lines = [words[1] for words in upstream.directives if words[0] == "server"]
+    if not all(re.match(REAL_ADDRESS, line) or re.fullmatch("[0-9.]+", line) for line in lines):
+        return
+    names = [name for name in scores.curves if study.weights[name]]
+    capacity, work = np.array([(scores.curves[n].capacity, scores.curves[n].mean_work) for n in names]).T
+    risky = [name for name in names if any(name in (kind.risk or ()) for kind in scores.requests)]
+    drains = [[], risky] if 0 < len(risky) < len(names) else [[]]
+    for method, size, speed, drained in itertools.product(methods, (0, 1), (0, 0.5, 1, 2, 3), drains):
+        merit = capacity**size / work**speed
+        weights = np.maximum(np.round(HEAVIEST_WEIGHT * merit / merit.max()), 1).astype(int)
+        given = dict(zip(names, (weights // np.gcd.reduce(weights)).tolist(), strict=True))
+        yield Stock(method=method, weights=given | dict.fromkeys(drained, 0))

@@ -1,0 +1,128 @@
+"""Learns on the earlier part of a log, and decides on the later part what to recommend."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harvest.errors import InputError
+from harvest.estimators.balancing import Study
+from harvest.estimators.inspection import log_notes
+from harvest.estimators.replayed import LEAST_DECISIONS, Candidate
+from harvest.estimators.results import NEAR_TIE, Estimate, Evaluation, tolerable_error_rate
+from harvest.intervals import Interval
+from harvest.learners.balancing.scores import FAILURE_COST, GREEDY, fit_scores
+from harvest.learners.balancing.search import Objective, stock_candidate, tune_price, tune_stock
+from harvest.logs.upstreams import UpstreamLog
+from harvest.policies.formats.balancing import BalancingPolicy, Stock
+from harvest.policies.specs import BALANCERS, stock_policy, stock_spec
+from harvest.progress import task
+from harvest.replay.failures import pooled
+
+LEARNED, GREEDY_NAME = "learned", "greedy"
+TRAINING_SHARE = 2 / 3
+
+
+@dataclass(frozen=True)
+class Training:
+    """`policy` is the learned one if it won on the held-out part, and else the `stock` one.
+
+    `gain` is the share of the stock policy's cost that the learned one saved there.
+    """
+
+    policy: BalancingPolicy
+    stock: str
+    gain: Interval | None
+    validation: Evaluation
+
+    @property
+    def recommended(self) -> str:
+        return self.validation.recommended or self.stock
+
+    @property
+    def results(self) -> pd.DataFrame:
+        return self.validation.results
+
+    def summary(self) -> dict[str, Any]:
+        gain = self.gain and vars(self.gain)
+        return self.validation.summary() | {"stock": self.stock, "gain": gain}
+
+
+def train_balancer(
+    log: UpstreamLog, explore: float = 0, workers: int | None = None, seed: int = 0
+) -> Training:
+    if not 0 <= explore <= 1:
+        raise InputError("--explore is a share of requests from 0 to 1, such as 0.02.")
+    if len(log.decisions) < (least := round(LEAST_DECISIONS / (1 - TRAINING_SHARE)) + 3):
+        raise InputError(
+            f"The log has {len(log.decisions)} decisions for {log.upstream.name}, and learning "
+            f"and then validating takes {least}. Give a longer log."
+        )
+    early, late = (Study(part, workers=workers) for part in log.split(TRAINING_SHARE))
+    if len(early.world.beliefs) < 2 or not late.world.beliefs:
+        raise InputError(
+            f"The log does not show two servers of {log.upstream.name} answering throughout, so "
+            "there is nothing to choose between. `harvest nginx explore` spreads the traffic."
+        )
+    with task("Learning the servers"):
+        covered = np.maximum(early.replayer.covered, late.replayer.covered)
+        early.world.failures = pooled(early.world.failures, early.world.timeline)
+        scores = fit_scores(early.world, log.servers, early.replayer.covered)
+    with task("Searching") as advance:
+        objective = Objective(early)
+        stock, learned = tune_stock(objective, scores), tune_price(objective, scores, seed, advance)
+
+    with task("Validating"):
+        late.replayer.covered = covered
+        exploring = {"explore": explore or None}
+        learned = learned.model_copy(update=exploring)
+        policies = {LEARNED: learned, GREEDY_NAME: scores.policy(GREEDY)}
+        down = [name for name, weight in late.weights.items() if not weight]
+        candidates = [late.candidate(n, p, down, shares_counts=True) for n, p in policies.items()]
+        stock, gain, validation = _validate(late, candidates, stock)
+    if validation.recommended != LEARNED:
+        learned = stock_policy(stock, late.weights)[0]
+    policy = learned.model_copy(update=exploring | {"stock": stock})
+    validation.facts["trained_on"] = len(early.log.decisions)
+    return Training(policy, stock_spec(stock), gain, validation)
+
+
+def _validate(
+    study: Study, learned: list[Candidate], tuned: Stock
+) -> tuple[Stock, Interval | None, Evaluation]:
+    """Weights that were tuned to the earlier part must also earn their place."""
+    plain = Stock(method="least_conn", weights={})
+    stocks = {stock_spec(stock): stock for stock in (plain, tuned)}
+    candidates = [
+        *learned,
+        *(replace(stock_candidate(study, stock), spec=spec) for spec, stock in stocks.items()),
+        *(study.named(spec) for spec in BALANCERS if spec not in stocks),
+    ]
+    replayer = study.replayer
+    runs = replayer.run(candidates)
+    estimates = {estimate.policy: estimate for estimate in replayer.summarise(candidates, runs)}
+    failure_cost = FAILURE_COST * replayer.logged_mean
+    costs = {
+        candidate.spec: np.log(
+            [1e9 if f.overloaded is not None else f.mean + failure_cost * f.error_rate for f in own]
+        )
+        for candidate, own in zip(candidates, runs, strict=True)
+    }
+    most_errors = tolerable_error_rate(study.log.decisions["failed"].to_numpy().mean())
+
+    def sound(estimate: Estimate) -> bool:
+        return estimate.verdict == "supported" and (estimate.error_rate or 0) <= most_errors
+
+    best = stock_spec(tuned)
+    if not sound(estimates[best]) or costs[best].mean() > costs["least_conn"].mean() + NEAR_TIE:
+        best = "least_conn"
+    gain = None
+    if estimates[LEARNED].mean is not None and estimates[best].mean is not None:
+        ratios = np.quantile(costs[LEARNED] - costs[best], [0.5, 0.95, 0.05])
+        gain = Interval(*(-np.expm1(ratios)).tolist())
+    wins = sound(estimates[LEARNED]) and (not gain or (gain.value > NEAR_TIE and gain.low > 0))
+    found = Evaluation(
+        list(estimates.values()), LEARNED if wins else best, study.facts(), log_notes(study.log.log)
+    )
+    return stocks[best], gain, found
