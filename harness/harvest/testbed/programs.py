@@ -1,21 +1,20 @@
 """Where the servers' programs are: in the images, or on this machine."""
 
 import shutil
-import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harvest.cache import CACHE, digest
+from harvest.cache import CACHE
+from harvest.deploy.building import build_module, run_tool
 from harvest.deploy.templates import SERVICES
 from harvest.errors import RunError
 
 SUPERVISOR = Path(__file__).with_name("supervisor.py")
 UNPACKED = CACHE / "debian"
-DEBIAN_PACKAGES = ["nginx", "libnginx-mod-http-lua", "lua-cjson", "redis-server"]
+DEBIAN_PACKAGES = ["nginx", "libnginx-mod-http-lua", "lua-cjson", "redis-server", "wrk"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class Programs:
     nginx_modules: Path = Path("/usr/lib/nginx/modules")
     redis: Path = Path("/usr/bin/redis-server")
     redis_module: Path = Path("/opt/harvest/redis")
+    wrk: Path = Path("/usr/bin/wrk")
     python: Path = Path("/usr/bin/python3")
     backends: Path = Path("/opt/harvest/backends")
     env: dict[str, str] = field(
@@ -41,6 +41,7 @@ def native_programs() -> Programs:
         nginx_modules=_find("usr/lib/nginx/modules/ngx_http_lua_module.so").parent,
         redis=_find("usr/bin/redis-server"),
         redis_module=build_module(),
+        wrk=Path(shutil.which("wrk") or UNPACKED / "usr/bin/wrk"),
         python=Path(sys.executable),
         backends=SERVICES / "backends",
         env={
@@ -61,20 +62,6 @@ def _find(path: str) -> Path:
     )
 
 
-def build_module() -> Path:
-    """Compile the Redis module, once for each version of its source."""
-    source = SERVICES / "redis" / "module"
-    built = CACHE / f"module-{digest(source.iterdir())}"
-    if not (built / "harvest.so").exists():
-        built.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            shutil.copytree(source, scratch, dirs_exist_ok=True)
-            _call(["make", "-C", scratch], "The Redis module needs make, gcc and libc6-dev")
-            for name in ("harvest-vectors", "harvest.so"):
-                Path(scratch, name).replace(built / name)
-    return built
-
-
 def unpack_debian_packages() -> Path:
     """Download the servers without installing them, which would need root and start services."""
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -84,19 +71,11 @@ def unpack_debian_packages() -> Path:
             Path(scratch, folder).mkdir(parents=True)
         options = [f"Dir::State::lists={scratch}/lists", f"Dir::Cache={scratch}"]
         apt = ["apt-get", "-qq", *(f"-o{option}" for option in [*options, "Debug::NoLocking=1"])]
-        _call([*apt, "update"], needs)
+        run_tool([*apt, "update"], needs)
         download = ["install", "--download-only", "--reinstall", "--no-install-recommends"]
-        _call([*apt, *download, *DEBIAN_PACKAGES], needs)
+        run_tool([*apt, *download, *DEBIAN_PACKAGES], needs)
         for package in Path(scratch, "archives").glob("*.deb"):
-            _call(["dpkg", "-x", str(package), f"{scratch}/root"], needs)
+            run_tool(["dpkg", "-x", str(package), f"{scratch}/root"], needs)
         shutil.rmtree(UNPACKED, ignore_errors=True)
         Path(scratch, "root").rename(UNPACKED)
     return UNPACKED
-
-
-def _call(argv: Sequence[str], needs: str) -> None:
-    if not shutil.which(argv[0]):
-        raise RunError(f"{needs}, and {argv[0]} is not installed.")
-    done = subprocess.run(argv, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise RunError(f"{needs}. {argv[0]} failed:\n{done.stderr.strip()[-600:]}")
