@@ -30,6 +30,7 @@ OK, FAILED, FULL = (
 class Server:
     def __init__(self, spec: dict[str, Any], databases: dict[str, Machine], seed: int) -> None:
         self.spec, self.stopped, self.random = spec, False, random.Random(seed)
+        self.hang_luck = random.Random(f"{spec.get('seed')} {seed}")
         self.machine = Machine(
             *(spec[key] for key in ("workers", "cores", "slope", "knee", "curve"))
         )
@@ -44,6 +45,8 @@ class Server:
         path, _, size = target.partition("?size=")
         work = self.spec["work"] * float(size or 1)
         work *= self.spec["affinity"].get(path.rpartition("/")[2], 1)
+        if (hangs := self.spec.get("hangs")) and self.hang_luck.random() < hangs["chance"]:
+            work += hangs["seconds"] * self.hang_luck.lognormvariate(0, hangs["spread"])
         if self.machine.open >= MOST_OPEN:
             write(FULL)
         elif self.random.random() < self.spec["fails"]:

@@ -36,6 +36,7 @@ class Deployment:
     seed: int
     clusters: Sequence[str | BalancingPolicy] = ()
     nginx: Path | None = None
+    tuning: servers.Tuning = servers.UNTUNED
 
 
 def measure(
@@ -96,7 +97,14 @@ def _start_proxies(
         )
     groups = [[port for _, port in started]] * len(groups) if started else groups
     front = servers.proxy(
-        testbed, folder, groups, deployment.policy, deployment.seed, options, stock
+        testbed,
+        folder,
+        groups,
+        deployment.policy,
+        deployment.seed,
+        options,
+        stock,
+        deployment.tuning,
     )
     started.append(stack.enter_context(front))
     (folder / "port").write_text(str(started[-1][1]))
@@ -136,6 +144,7 @@ def _specs(name: str, deployment: Deployment) -> list[dict[str, Any]]:
         server.model_dump()
         | {
             "group": f"{name} {replica}",
+            "seed": deployment.seed,
             "reports": None
             if scenario.report_delay is None
             else {

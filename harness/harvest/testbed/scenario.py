@@ -21,6 +21,15 @@ class Slowdown(Part):
     factor: float = Field(gt=0)
 
 
+class Hangs(Part):
+    """An attempt has this `chance` to keep its worker for longer, even once Nginx has given up.
+    That time is lognormal, with the median `seconds` and the log standard deviation `spread`."""
+
+    chance: float = Field(gt=0, le=1)
+    seconds: float = Field(gt=0, le=10)
+    spread: float = Field(0, ge=0, le=2)
+
+
 class Server(Part):
     """`work` is the seconds that a request of size 1 takes on an idle server."""
 
@@ -33,6 +42,7 @@ class Server(Part):
     affinity: dict[str, PositiveFloat] = Field(default_factory=dict)
     fails: float = Field(0, ge=0, le=1)
     slows: Slowdown | None = None
+    hangs: Hangs | None = None
     gunicorn: bool = False
 
 
@@ -71,6 +81,7 @@ class Proxy(Part):
     workers: int = Field(1, ge=1, le=16)
     max_fails: int = Field(1, ge=0)
     retry_502: bool = False
+    read_timeout: float | None = Field(None, ge=0.001, le=60)
     whole_seconds: bool = False
     swaps: bool = False
 

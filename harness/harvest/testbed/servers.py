@@ -7,13 +7,14 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from harvest.deploy.blocks import Block
 from harvest.deploy.include import LuaFolder, upstreams_text
 from harvest.deploy.nginx_export import policy_for
 from harvest.deploy.templates import render
-from harvest.logs.nginx_config import Server
+from harvest.logs.nginx_config import read_server
 from harvest.policies.formats.balancing import BalancingPolicy
 from harvest.policies.specs import spec_weights
 from harvest.testbed.processes import Process, free_port
@@ -23,6 +24,17 @@ from harvest.testbed.scenario import Proxy
 # Debian's Nginx is older than least_time.
 STOCK: tuple[str, ...] = ("round_robin", "random", "only", "least_conn", "random_two")
 KEEPALIVE = ("keepalive 32", "keepalive_timeout 1h")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Parameters for each `server` line in place of `max_fails`, and text for each location."""
+
+    parameters: tuple[str, ...] = ()
+    location: str = ""
+
+
+UNTUNED = Tuning()
 
 
 @contextmanager
@@ -71,6 +83,7 @@ def proxy(
     seed: int = 0,
     options: Proxy | None = None,
     stock: Sequence[str] = STOCK,
+    tuning: Tuning = UNTUNED,
 ) -> Iterator[tuple[Process, int]]:
     """Nginx, sending /groupN/ to the Nth group of ports. Yields the process and its port.
 
@@ -80,7 +93,8 @@ def proxy(
     port, options = free_port(), options or Proxy()
     name = policy.partition(":")[0] if isinstance(policy, str) else ""
     method = "lua" if name not in stock else "round_robin" if name == "only" else name
-    blocks = [_block(f"group{n}", method, ports, options) for n, ports in enumerate(groups)]
+    parameters = tuning.parameters or (f"max_fails={options.max_fails}",)
+    blocks = [_block(f"group{n}", method, ports, parameters) for n, ports in enumerate(groups)]
     weights, lua = blocks[0].weights, LuaFolder(Path())
     socket = lua.socket if options.swaps else None
     if method == "lua":
@@ -95,6 +109,7 @@ def proxy(
         "upstreams": upstreams_text(blocks, lua.hooks(seed), socket),
         "groups": [block.name for block in blocks],
         "lua": method == "lua",
+        "location": tuning.location,
     }
     with nginx(testbed, folder, "proxy.conf.j2", port=port, options=options, **values) as process:
         # Nginx writes this once its port is bound, so a stranger on the port cannot pass for it.
@@ -104,10 +119,9 @@ def proxy(
     compress(folder / "access.log")
 
 
-def _block(name: str, method: str, ports: Sequence[int], options: Proxy) -> Block:
-    peers = tuple(Server(f"127.0.0.1:{port}", max_fails=options.max_fails) for port in ports)
-    parameters = ((f"max_fails={options.max_fails}",),) * len(ports)
-    return Block(name, method, peers, parameters, KEEPALIVE, by_position=True)
+def _block(name: str, method: str, ports: Sequence[int], parameters: tuple[str, ...]) -> Block:
+    peers = tuple(read_server(f"127.0.0.1:{port}", *parameters) for port in ports)
+    return Block(name, method, peers, (parameters,) * len(ports), KEEPALIVE, by_position=True)
 
 
 def compress(log: Path) -> None:
