@@ -9,7 +9,7 @@ from harvest.replay import engine
 from harvest.replay.models import ServerModel, invert
 
 
-def serve(models, arrival, work, changes=(), rules=(0, 0, 10, 0), patience=np.inf, **proxy):
+def serve(models, arrival, work, changes=(), rules=(0, 0, 10, 0), patience=np.inf, **limits):
     count, width = len(arrival), len(models)
     names = list(map(str, range(width)))
     return engine.replay(
@@ -19,7 +19,7 @@ def serve(models, arrival, work, changes=(), rules=(0, 0, 10, 0), patience=np.in
         ),
         engine.Servers(np.array(models, float), np.ones((width, 1)), np.array(changes, float).reshape(-1, 3), np.zeros(2), 500),
         engine.Failures(np.zeros((width, 1)), np.zeros((width, 1)), np.zeros((width, 2)), np.zeros((width, 2))),
-        engine.Proxy(np.array([rules] * width, float), **proxy),
+        engine.Proxy(np.array([rules] * width, float), limits=np.array([engine.Limits(**limits)], float)),
         program_for(catalogue.round_robin(dict.fromkeys(names, 1)), names),
         0,
     )  # fmt: skip

@@ -54,10 +54,12 @@ def read_access_log(
     conf: str | Path | None = None,
     log_format: str | None = None,
     features: Sequence[str] = (),
+    detail: bool = False,
 ) -> AccessLog:
     """Read any number of logs, by the formats in `conf` or by `log_format`.
 
     `features` names variables to keep as context, such as `arg_tenant` or `http_x_plan`.
+    `detail` keeps each request's `method` and `target`, and the seconds that its `body` took.
     """
     if conf is None and log_format is None:
         raise InputError("Say how the log was written: give --conf nginx.conf, or --log-format.")
@@ -68,6 +70,8 @@ def read_access_log(
     wanted = {*TIMES, *ADVISED, *GROUP_VARIABLES, *_OPTIONAL, *features}
     if any(name.startswith("cookie_") for name in features):
         wanted.add("http_cookie")
+    if detail:
+        wanted.add("upstream_header_time")
 
     sources = [logs] if isinstance(logs, str | Path) else list(logs)
     frames, skipped = [], Counter[str]()
@@ -94,6 +98,7 @@ def read_access_log(
     balanced = balanced.select(
         "request", "arrival", "latency", "status", "address", "propensity", "seen",
         *map(feature_column, features),
+        *([pl.col("method", "target"), _body_time()] if detail else []),
         request_classes(balanced["method"], balanced["target"]),
         group=pl.when(refused).then(pl.coalesce("group", "addresses")).otherwise("group"),
         failed=(pl.col("status") >= 500) | (pl.col("status") == CLIENT_GAVE_UP),
@@ -158,6 +163,7 @@ def _typed(lines: pl.DataFrame, features: Sequence[str], source: str | Path) -> 
         ),
         statuses=first("upstream_status"),
         durations=first("upstream_response_time"),
+        header_times=first("upstream_header_time"),
         cache=first("upstream_cache_status"),
         propensity=first("harvest_propensity").cast(pl.Float64, strict=False),
         seen=first("harvest_connections"),
@@ -167,6 +173,11 @@ def _typed(lines: pl.DataFrame, features: Sequence[str], source: str | Path) -> 
         line = lines["line"].filter(typed["arrival"].is_null())[0]
         raise InputError(f"{source}: the time on line {line} is not a real one. Remove the line.")
     return typed
+
+
+def _body_time() -> pl.Expr:
+    last = [pl.col(name).str.extract("([0-9.]+)$") for name in ("durations", "header_times")]
+    return ((_milliseconds(last[0]) - _milliseconds(last[1])) / 1000).alias("body")
 
 
 def _milliseconds(seconds: pl.Expr) -> pl.Expr:

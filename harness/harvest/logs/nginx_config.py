@@ -16,6 +16,7 @@ Directive = dict[str, Any]
 Settings = dict[str, list[str]]
 
 METHODS = ("random", "least_conn", "least_time", "hash", "ip_hash")
+PASS = re.compile(r"(proxy|fastcgi|uwsgi|scgi|grpc)_pass")
 _DUMP_HEADER = re.compile(r"^# configuration file (.+):$", re.MULTILINE)
 _SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -32,6 +33,26 @@ class Server:
 
 
 @dataclass(frozen=True)
+class Retries:
+    """The proxy_ directives of these names. `deadline` is proxy_next_upstream_timeout."""
+
+    read_timeout: float | None = None
+    next_upstream: tuple[str, ...] = ("error", "timeout")
+    tries: int = 0
+    deadline: float = 0
+
+    @classmethod
+    def from_settings(cls, protocol: str, settings: Settings) -> "Retries":
+        timeout = settings.get(f"{protocol}_read_timeout")
+        return cls(
+            seconds(timeout[0]) if timeout else None,
+            tuple(settings.get(f"{protocol}_next_upstream", cls.next_upstream)),
+            int(settings.get(f"{protocol}_next_upstream_tries", ["0"])[0]),
+            seconds(settings.get(f"{protocol}_next_upstream_timeout", ["0"])[0]),
+        )
+
+
+@dataclass(frozen=True)
 class Upstream:
     """`method` is a directive's name, or round_robin, random_two, lua or unknown."""
 
@@ -41,10 +62,12 @@ class Upstream:
     hash_key: str = ""
     zone: bool = False
     directives: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
-    # The proxy_ directives in force where requests are passed to this group.
-    read_timeout: float | None = None
-    next_upstream: tuple[str, ...] = ("error", "timeout")
-    tries: int = 0
+    # Those in force where requests are first passed to this group.
+    retries: Retries = Retries()
+
+    @property
+    def next_upstream(self) -> tuple[str, ...]:
+        return self.retries.next_upstream
 
 
 @dataclass
@@ -59,6 +82,8 @@ class NginxConfig:
     is_fragment: bool = True
     # Each Lua directive that Harvest's balancer also needs, and its code or file.
     lua_hooks: list[tuple[str, str]] = field(default_factory=list)
+    # As crossplane parses it, with its includes in place.
+    tree: list[Directive] = field(default_factory=list)
 
     def upstream(self, name: str | None, path: str | Path) -> Upstream:
         """The named one, or the only one."""
@@ -73,9 +98,9 @@ def read_config(path: str | Path) -> NginxConfig:
     """Read nginx.conf with its includes, a fragment of one, or the output of `nginx -T`."""
     files = _Files(Path(path))
     formats = {"combined": LogFormat(COMBINED)}
-    config = NginxConfig([], missing_includes=files.missing)
-    passes: dict[str, dict[str, Any]] = {}
-    for directive, settings in _walk(files.parse(files.main), {}):
+    config = NginxConfig([], missing_includes=files.missing, tree=files.parse(files.main))
+    passes: dict[str, Retries] = {}
+    for directive, settings in _walk(config.tree, {}):
         name, arguments = directive["directive"], directive["args"]
         try:
             if name == "log_format":
@@ -90,16 +115,19 @@ def read_config(path: str | Path) -> NginxConfig:
                 config.lua_hooks.append((name, arguments[0].strip()))
             elif name == "listen":
                 config.reuseport |= "reuseport" in arguments
-            elif found := re.fullmatch(r"(proxy|fastcgi|uwsgi|scgi|grpc)_pass", name):
-                group = re.split(r"[/$]", arguments[0].rpartition("://")[2])[0]
-                passes.setdefault(group, _retry_settings(found[1], settings))
+            elif found := PASS.fullmatch(name):
+                passes.setdefault(
+                    passed_to(arguments[0]), Retries.from_settings(found[1], settings)
+                )
         except (IndexError, ValueError):
             raise InputError(
                 f"{path}: the {name} at line {directive['line']} is malformed. "
                 "`nginx -t` will say how."
             ) from None
     config.formats = list(formats.values())
-    config.upstreams = {n: replace(u, **passes.get(n, {})) for n, u in config.upstreams.items()}
+    config.upstreams = {
+        n: replace(u, retries=passes.get(n, u.retries)) for n, u in config.upstreams.items()
+    }
     return config
 
 
@@ -112,13 +140,9 @@ def _walk(block: list[Directive], inherited: Settings) -> Iterator[tuple[Directi
                 yield from _walk(directive["block"], settings)
 
 
-def _retry_settings(protocol: str, settings: Settings) -> dict[str, Any]:
-    timeout = settings.get(f"{protocol}_read_timeout")
-    return {
-        "read_timeout": seconds(timeout[0]) if timeout else None,
-        "next_upstream": tuple(settings.get(f"{protocol}_next_upstream", Upstream.next_upstream)),
-        "tries": int(settings.get(f"{protocol}_next_upstream_tries", ["0"])[0]),
-    }
+def passed_to(target: str) -> str:
+    """The group or address in the argument of a proxy_pass."""
+    return re.split(r"[/$]", target.rpartition("://")[2])[0]
 
 
 def _upstream(name: str, block: list[Directive]) -> Upstream:
@@ -126,7 +150,7 @@ def _upstream(name: str, block: list[Directive]) -> Upstream:
     for directive in block:
         word, arguments = directive["directive"], directive["args"]
         if word == "server":
-            servers.append(_server(*arguments))
+            servers.append(read_server(*arguments))
         elif word in METHODS:
             method = "random_two" if word == "random" and arguments else word
             hash_key = {"hash": "".join(arguments[:1]), "ip_hash": "$remote_addr"}.get(word, "")
@@ -145,7 +169,7 @@ def _upstream(name: str, block: list[Directive]) -> Upstream:
     )
 
 
-def _server(address: str = "", *parameters: str) -> Server:
+def read_server(address: str = "", *parameters: str) -> Server:
     options = dict(parameter.partition("=")[::2] for parameter in parameters)
     if not address or int(options.get("weight", 1)) < 1:
         raise ValueError(address)

@@ -31,11 +31,28 @@ ROLE, MAX_FAILS, FAIL_TIMEOUT, MAX_CONNS = range(4)
 PRIMARY, BACKUP, DOWN = range(3)
 
 
+class Limits(NamedTuple):
+    """Nginx's read time-out; and its tries (0 is any number), whether it retries after a
+    time-out (2 is whatever the method), and the time after which it does not retry."""
+
+    timeout: float = np.inf
+    tries: float = 0
+    retries_timeouts: float = 1
+    deadline: float = np.inf
+
+
+TIMEOUT, TRIES, RETRIES_TIMEOUTS, DEADLINE = range(4)
+
+
 class Requests(NamedTuple):
     """In order of arrival. A request's work on a server is size × work[server, kind].
 
     `route` fixes its first server, unless -1. Its client waits for `patience` seconds.
     `decision` is its row in the log, by which a policy knows its type.
+
+    Where they are given, `location` is its row of the proxy's limits, and `stalls` has a (luck,
+    seconds) for each of its first attempts: with less luck than its server's proneness, an attempt
+    has that much more work.
     """
 
     arrival: Floats
@@ -45,6 +62,8 @@ class Requests(NamedTuple):
     idempotent: np.ndarray
     patience: Floats
     decision: np.ndarray
+    location: np.ndarray = np.zeros(0, np.int64)
+    stalls: Floats = np.zeros((0, 0, 2))
 
 
 class Servers(NamedTuple):
@@ -56,6 +75,7 @@ class Servers(NamedTuple):
     changes: Floats
     bottleneck: Floats
     most_open: int
+    proneness: Floats = np.zeros(0)
 
 
 class Failures(NamedTuple):
@@ -70,23 +90,24 @@ class Failures(NamedTuple):
 
 
 class Proxy(NamedTuple):
-    """`workers` each keep their own counts."""
+    """`workers` each keep their own counts. `limits` has a row of Limits for each location."""
 
     servers: Floats
     workers: int = 1
-    timeout: float = np.inf
-    tries: int = 0
-    retries_timeouts: bool = True
+    limits: Floats = np.array([Limits()])
 
 
 class Outcome(NamedTuple):
     """By request. `server` and its `load` are the first attempt's. `burst` means that a server
-    passed `most_open`, and the replay was cut short."""
+    passed `most_open`, and the replay was cut short. `ejected` counts, for each first attempt,
+    the servers that `max_fails` had taken out."""
 
     latency: Floats
     failed: np.ndarray
     server: np.ndarray
     load: np.ndarray
+    attempts: np.ndarray
+    ejected: int
     burst: bool
 
 
@@ -136,9 +157,11 @@ def replay(
         servers.changes,
         proxy.servers,
     )
+    limits, stalls = proxy.limits, requests.stalls
     count, width, room = len(arrival), len(models), servers.most_open
     latency, failed = np.zeros(count), np.zeros(count, np.bool_)
     first_server, first_load = np.full(count, -1), np.zeros(count, np.int64)
+    made, all_ejected = np.zeros(count, np.int32), 0
 
     # A server's clock, `served`, is the work that each of its active requests has received.
     served, pace, updated = np.zeros(width), np.ones(width), np.zeros(width)
@@ -166,7 +189,7 @@ def replay(
         next_change = changes[changed, 0] if changed < len(changes) else np.inf
         now = min(next_arrival, next_change, due[server], timers[0][0])
         if now == np.inf:
-            return Outcome(latency, failed, first_server, first_load, False)
+            return Outcome(latency, failed, first_server, first_load, made, all_ejected, False)
 
         request, ending, sending, freed, loaded = -1, -1, False, -1, -1
         if now == due[server]:
@@ -193,6 +216,7 @@ def replay(
 
         worker = worker_of[max(request, 0)]
         memory = memories[worker]
+        location = requests.location[max(request, 0)] if len(requests.location) else 0
         if ending >= 0:
             sent_to[request] = -1
             memory[server, CONNECTIONS] -= 1
@@ -211,8 +235,11 @@ def replay(
                 fails[worker, server] = 0
             sending = (
                 ending == REFUSED
-                or (ending == TIMED_OUT and safe and proxy.retries_timeouts)
+                or (ending == TIMED_OUT and limits[location, RETRIES_TIMEOUTS] + safe > 1)
                 or (ending == FAILED and luck < failures.retried[server, int(safe)])
+            ) and not (
+                0 < limits[location, TRIES] <= made[request]
+                or latency[request] >= limits[location, DEADLINE]
             )
             if sending:
                 tries.append((server, last_try[request]))
@@ -232,13 +259,11 @@ def replay(
                     )
                     full = 0 < rules[other, MAX_CONNS] <= memory[other, CONNECTIONS]
                     available[other] = rules[other, ROLE] == role and not ejected and not full
-                earlier, made = last_try[request], 0
+                    all_ejected += ejected and is_first and role == PRIMARY
+                earlier = last_try[request]
                 while earlier >= 0:
                     tried, earlier = tries[earlier]
                     available[tried] = False
-                    made += 1
-                if 0 < proxy.tries <= made:
-                    break
                 for place in range(width + 1 if program.rule == RANDOM_WEIGHTS else 1):
                     draws[place] = np.random.random()
                 row = requests.decision[request]
@@ -249,15 +274,17 @@ def replay(
         if sending and server >= 0:
             load = active[server] + entered[server] - begun[server]
             if load >= room:
-                return Outcome(latency, failed, first_server, first_load, True)
+                return Outcome(latency, failed, first_server, first_load, made, all_ejected, True)
             if is_first:
                 first_server[request], first_load[request] = server, load
             sent_to[request], sent_at[request] = server, now
             memory[server, CONNECTIONS] += 1
             if np.floor(now) - checked[worker, server] > rules[server, FAIL_TIMEOUT]:
                 checked[worker, server] = np.floor(now)
-            if proxy.timeout < np.inf:
-                heapq.heappush(timers, (now + proxy.timeout, request, server, TIMED_OUT))
+            attempt, timeout = made[request], limits[location, TIMEOUT]
+            made[request] += 1
+            if timeout < np.inf:
+                heapq.heappush(timers, (now + timeout, request, server, TIMED_OUT))
             chance = failures.chance[server, min(load, failures.chance.shape[1] - 1)]
             if speed[server] < 0:
                 how = REFUSED if speed[server] == STOPPED else ERRED
@@ -270,6 +297,9 @@ def replay(
                     models[server, KNEE], models[server, POWER], models[server, CEILING], load
                 )
                 work = requests.size[request] * servers.work[server, requests.kind[request]]
+                if attempt < stalls.shape[1]:
+                    stalled = stalls[request, attempt, 0] < servers.proneness[server]
+                    work += stalls[request, attempt, 1] if stalled else 0.0
                 work = work * (1 + models[server, GAIN] * crowd) + models[server, DELAY] * crowd
                 slot, loaded = entered[server] % room, server
                 queue[server, slot], queue_work[server, slot] = request, work

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from harvest.arrays import Floats
+from harvest.logs.nginx_config import Retries
 from harvest.logs.upstreams import UpstreamLog
 from harvest.policies.programs import program_for
 from harvest.policies.specs import BALANCERS
@@ -33,11 +34,17 @@ def proxy_for(log: UpstreamLog, drained: Collection[str] = ()) -> engine.Proxy:
         )
         for server in upstream.servers
     ]
-    return engine.Proxy(
-        servers=np.array(rules, dtype=float),
-        timeout=float(upstream.read_timeout or np.inf),
-        tries=1 if "off" in upstream.next_upstream else upstream.tries,
-        retries_timeouts="timeout" in upstream.next_upstream,
+    limits = limits_for(upstream.retries)
+    return engine.Proxy(np.array(rules, dtype=float), limits=np.array([limits], dtype=float))
+
+
+def limits_for(retries: Retries) -> engine.Limits:
+    words = retries.next_upstream
+    return engine.Limits(
+        timeout=retries.read_timeout or np.inf,
+        tries=1 if "off" in words else retries.tries,
+        retries_timeouts=("timeout" in words) * (1 + ("non_idempotent" in words)),
+        deadline=retries.deadline or np.inf,
     )
 
 
