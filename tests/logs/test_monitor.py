@@ -52,7 +52,11 @@ def test_each_command_has_its_effect(command, expected):
 
 def test_a_partial_write_keeps_the_size_and_the_deadline():
     found = events("HSET a field value", "EXPIRE a 3", "HDEL a f", "SET a x KEEPTTL", "INCR a")
-    assert found[2:] == [("write", "a", 10, 2000), ("write", "a", 1, 1000), ("write", "a", 10, None)]
+    assert found[2:] == [
+        ("write", "a", 10, 2000),
+        ("write", "a", 1, 1000),
+        ("write", "a", 10, None),
+    ]
 
 
 def test_a_flush_removes_the_keys_of_its_database():
@@ -66,7 +70,9 @@ def quoted(text):
     return f'"{"".join(shown)}"'
 
 
-awkward = st.lists(st.sampled_from([b'"', b"\\", b" ", b"] ", b"x41", b"\n", b"\xff"])).map(b"".join)
+awkward = st.lists(st.sampled_from([b'"', b"\\", b" ", b"] ", b"x41", b"\n", b"\xff"])).map(
+    b"".join
+)
 
 
 @given(awkward | st.binary(), awkward | st.binary())
