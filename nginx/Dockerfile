@@ -1,6 +1,6 @@
 FROM debian:bookworm-slim
 RUN apt-get update \
- && apt-get install -y --no-install-recommends nginx libnginx-mod-http-lua lua-cjson python3 \
+ && apt-get install -y --no-install-recommends nginx libnginx-mod-http-lua lua-cjson python3 wrk \
  && rm -rf /var/lib/apt/lists/*
 COPY nginx/lua /opt/harvest/nginx/lua
 COPY harness/harvest/testbed/supervisor.py /opt/harvest/

@@ -48,3 +48,10 @@ def half_width(series: Floats, comparisons: int = 1) -> float:
 def mean_interval(series: Floats, comparisons: int = 1) -> Interval:
     mean, half = float(series.mean()), half_width(series, comparisons)
     return Interval(mean, mean - half, mean + half)
+
+
+def quantile_interval(series: Floats, level: float) -> Interval:
+    """The interval of the tail's share, mapped back to values (Woodruff, 1952)."""
+    value = np.quantile(series, level)
+    half = half_width((series > value).astype(float))
+    return Interval(float(value), *np.quantile(series, np.clip([level - half, level + half], 0, 1)).tolist())

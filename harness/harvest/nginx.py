@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from harvest.deploy.exploration import explore as explore
     from harvest.deploy.nginx_control import deploy as deploy
     from harvest.deploy.nginx_export import export as export
+    from harvest.learners.balancing.training import Training
 
 # Imported on first use, so that inspecting a log does not wait for them.
 _HOMES = {
@@ -73,3 +74,26 @@ def evaluate(
     with task("Estimating"):
         study = Study(log, traffic, without, workers, warmup, quantiles, injected)
         return study.evaluate(policies, estimators)
+
+
+def train(
+    logs: Logs,
+    *,
+    conf: str | Path | None = None,
+    log_format: str | None = None,
+    upstream: str | None = None,
+    replicas: bool = False,
+    features: Sequence[str] = (),
+    explore: float = 0,
+    workers: int | None = None,
+    seed: int = 0,
+) -> "Training":
+    """Learn a policy, and keep it if it beats the best stock directive on held-out requests.
+
+    The options are those of `harvest nginx train`. Store the result with `.policy.save(path)`.
+    """
+    from harvest.learners.balancing.training import train_balancer
+
+    with task("Reading"):
+        log = one_upstream(read_access_log(logs, conf, log_format, features), upstream, replicas)
+    return train_balancer(log, explore, workers, seed)

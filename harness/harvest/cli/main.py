@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from harvest import progress
-from harvest.cli import decisions, nginx, redis, redis_server, small, testbed, waiting
+from harvest.cli import decisions, nginx, nginx_server, redis, redis_server, small, testbed, waiting
 from harvest.errors import HarvestError
 from harvest.report.terminal import printable
 
@@ -24,6 +24,7 @@ app.add_typer(waiting.app)
 app.add_typer(nginx.app, name="nginx")
 app.add_typer(redis.app, name="redis")
 app.add_typer(small.app, name="small")
+nginx.app.add_typer(nginx_server.app)
 nginx.app.add_typer(waiting.nginx_app)
 redis.app.add_typer(redis_server.app)
 

@@ -18,12 +18,14 @@ from harvest.report.findings import Table
 from harvest.report.terminal import print_tables
 
 app = typer.Typer(
-    help="Ask an access log what another balancing policy would do.", no_args_is_help=True
+    help="Predict, learn and deploy balancing policies.", no_args_is_help=True
 )
 
 Logs = Annotated[list[str], typer.Argument(metavar="LOG...", help="Plain or gzipped; - is stdin.")]
 Conf = Annotated[Path | None, typer.Option(help="nginx.conf, or the output of `nginx -T`.")]
 Upstream = Annotated[str | None, typer.Option(help="The group, if there are several.")]
+Workers = Annotated[int | None, typer.Option(help="Balancers that each count alone.")]
+Replicas = Annotated[bool, typer.Option("--replicas", help="All groups are copies of one.")]
 Format = Annotated[
     str | None, typer.Option(help="A log_format in single quotes, or ingress-nginx.")
 ]
@@ -63,15 +65,13 @@ def evaluate(
         list[str] | None, typer.Option(metavar="ADDR", help="Answer without this server.")
     ] = None,
     quantile: Quantiles = None,
-    workers: Annotated[int | None, typer.Option(help="Balancers that each count alone.")] = None,
-    replicas: Annotated[
-        bool, typer.Option("--replicas", help="All groups are copies of one.")
-    ] = False,
+    workers: Workers = None,
+    replicas: Replicas = False,
     faults: Annotated[
         Path | None, typer.Option(help="A table of faults caused on purpose.")
     ] = None,
     feature: Annotated[
-        list[str] | None, typer.Option(help="A variable for dm and dr, such as arg_tenant.")
+        list[str] | None, typer.Option(help="A variable that tells requests apart: arg_tenant.")
     ] = None,
     warmup: Annotated[float, typer.Option(help="Seconds at the start to leave out.")] = 0,
     html: Annotated[Path | None, typer.Option(help="Also write a report here.")] = None,
@@ -102,25 +102,41 @@ def evaluate(
 
 
 @app.command()
-def explore(
-    conf: Annotated[Path, typer.Option(help="A config that has the upstream block.")],
-    out: Annotated[Path, typer.Option(help="The include to write, in place of that block.")],
+def train(
+    logs: Logs,
+    out: Annotated[Path, typer.Option(help="The policy file to write.")],
+    conf: Conf = None,
+    log_format: Format = None,
     upstream: Upstream = None,
-    spread: Annotated[float, typer.Option(help="How many times apart weights may be.")] = 10,
-    lua: Annotated[
-        bool, typer.Option("--lua", help="Redraw inside Nginx, with no reload.")
-    ] = False,
-    every: Annotated[int, typer.Option(help="Requests between redraws, with --lua.")] = 100,
+    feature: Annotated[
+        list[str] | None,
+        typer.Option(help="A variable to route by: arg_tenant, http_x_plan, cookie_region."),
+    ] = None,
+    explore: Annotated[
+        float, typer.Option(help="The share of requests to send at random, for the next round.")
+    ] = 0,
+    workers: Workers = None,
+    replicas: Replicas = False,
+    seed: Annotated[int, typer.Option(min=0, help="For the search.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Give an upstream random weights, so that its log shows uneven loads."""
-    check_output(out, [])
-    written = harvest.nginx.explore(
-        conf, out, upstream=upstream, spread=spread, lua=lua, every=every
+    """Learn a policy, or find that a stock directive is as good."""
+    check_output(out, [*logs, conf])
+    trained = harvest.nginx.train(
+        logs,
+        conf=conf,
+        log_format=log_format,
+        upstream=upstream,
+        replicas=replicas,
+        features=feature or (),
+        explore=explore,
+        workers=workers,
+        seed=seed,
     )
+    trained.policy.save(out)
     if as_json:
-        print_json(written)
+        print_json(trained.summary() | {"out": str(out)})
     else:
-        rows = [[server, f"{share:.1%}"] for server, share in written.get("shares", {}).items()]
-        next_step = f"Include it in place of the upstream {written['upstream']}, and reload Nginx."
-        print_tables([Table(f"Wrote {out}", ["Server", "Share"], rows, [next_step])])
+        from harvest.report.balancer import training_tables
+
+        print_tables(training_tables(trained, out))

@@ -15,6 +15,7 @@ from harvest.report import plots
 from harvest.report.answers import number
 from harvest.report.findings import Check, Findings, Plot, Table
 from harvest.suites import checks, truth
+from harvest.suites.rounds import choose_scenarios, find_deployment, measure_in_rounds, stored_scenarios
 from harvest.suites.registry import Options
 from harvest.testbed.balancing import Deployment, measure
 from harvest.testbed.runtime import Testbed
@@ -22,57 +23,32 @@ from harvest.testbed.scenario import Scenario, load_scenario, shipped_scenarios
 
 TAKES_SCENARIOS = True
 ESTIMATORS = ("replay", "ips", "snips", "dm", "dr", "sequence_is", "sequence_dr")
-# What one core can generate with room to spare.
-REQUESTS_PER_SECOND = 900
 QUICK_SECONDS = 10
 # A policy that fails more than this has no latency worth predicting.
 FAILING = 0.05
-SETTINGS = TypeAdapter(dict[str, Scenario])
 
 
 def run(testbed: Testbed, folder: Path, options: Options) -> None:
-    scenarios = dict(options.scenarios) or {
-        name: load_scenario(name) for name in shipped_scenarios()
-    }
-    if options.quick:
-        brief = {"seconds": QUICK_SECONDS, "warmup": 0}
-        scenarios = {name: s.model_copy(update=brief) for name, s in scenarios.items()}
-    (folder / "settings.json").write_bytes(SETTINGS.dump_json(scenarios, indent=2))
+    scenarios = choose_scenarios(folder, options, QUICK_SECONDS)
     # No estimate steers a deployment, so the log and the truth can be taken side by side.
-    deployments = {
-        f"{name}-{place or 'log'}": Deployment(scenario, spec, 1000 * options.seed + index)
+    deployments = [
+        {f"{name}-{place or 'log'}": Deployment(scenario, spec, 1000 * options.seed + index)}
         for index, (name, scenario) in enumerate(scenarios.items())
         for place, spec in enumerate([scenario.logging, *scenario.policies])
-    }
-    rounds = list(_rounds(deployments))
-    for count, batch in enumerate(rounds, start=1):
-        measure(
-            testbed, folder / f"round-{count}", batch, f"Accuracy: round {count} of {len(rounds)}"
-        )
-
-
-def _rounds(deployments: Mapping[str, Deployment]) -> Iterator[dict[str, Deployment]]:
-    batch, rate = dict[str, Deployment](), 0.0
-    for name, deployment in deployments.items():
-        own = deployment.scenario.rate * deployment.scenario.replicas
-        if batch and rate + own > REQUESTS_PER_SECOND:
-            yield batch
-            batch, rate = {}, 0
-        batch[name], rate = deployment, rate + own
-    yield batch
+    ]
+    measure_in_rounds(testbed, folder, "round", deployments, "Accuracy")
 
 
 def analyse(folder: Path, quick: bool) -> Findings:
-    scenarios = SETTINGS.validate_json((folder / "settings.json").read_bytes())
-    places = {path.name: path for path in folder.glob("round-*/*")}
+    scenarios = stored_scenarios(folder)
     rows = list[dict[str, Any]]()
     with task("Accuracy: estimating") as advance:
         for done, (name, scenario) in enumerate(scenarios.items()):
-            log = truth.read_deployment(places.get(f"{name}-log", folder / name))
+            log = truth.read_deployment(find_deployment(folder, "round", f"{name}-log"))
             found = Study(log, warmup=scenario.warmup).evaluate(scenario.policies, ESTIMATORS)
             for place, spec in enumerate(scenario.policies, start=1):
                 online = truth.online_cells(
-                    places.get(f"{name}-{place}", folder / name), scenario.warmup
+                    find_deployment(folder, "round", f"{name}-{place}"), scenario.warmup
                 )
                 estimates = [estimate for estimate in found.estimates if estimate.policy == spec]
                 context = {"scenario": name, "recommended": spec == found.recommended}

@@ -8,6 +8,8 @@ import numpy as np
 import polars as pl
 
 from harvest.estimators.results import Estimate
+from harvest.intervals import mean_interval, quantile_interval
+from harvest.suites.checks import cells
 from harvest.logs.nginx import read_access_log
 from harvest.logs.upstreams import UpstreamLog, one_upstream
 
@@ -15,21 +17,27 @@ from harvest.logs.upstreams import UpstreamLog, one_upstream
 OVERLOADED_SHARE = 0.005
 
 
-def read_deployment(folder: Path) -> UpstreamLog:
+def read_deployment(folder: Path, log: str = "access.log.gz") -> UpstreamLog:
     """Through the same reader as a user's log. Servers are named by position."""
     return one_upstream(
-        read_access_log(folder / "access.log.gz", folder / "nginx.conf"), replicas=True
+        read_access_log(folder / log, folder / "nginx.conf"), replicas=True
     )
 
 
-def online_cells(folder: Path, warmup: float) -> dict[str, Any]:
+def requests_of(folder: Path, warmup: float = 0) -> pl.DataFrame:
+    """In order of arrival, with the `second` of each from the first."""
     log = read_deployment(folder)
-    requests = pl.concat([log.decisions, log.refused], how="diagonal_relaxed")
-    requests = requests.filter(pl.col("arrival") >= pl.col("arrival").min() + 1000 * warmup)
+    requests = pl.concat([log.decisions, log.refused], how="diagonal_relaxed").sort("arrival")
+    requests = requests.with_columns(second=(pl.col("arrival") - pl.col("arrival").min()) / 1000)
+    return requests.filter(pl.col("second") >= warmup)
+
+
+def online_cells(folder: Path, warmup: float = 0) -> dict[str, Any]:
+    requests = requests_of(folder, warmup)
     latency = requests["latency"].to_numpy()
     return {
-        "online": float(latency.mean()),
-        "online_p99": float(np.quantile(latency, 0.99)),
+        **cells("online", mean_interval(latency)),
+        **cells("online_p99", quantile_interval(latency, 0.99)),
         "online_error_rate": float(requests["failed"].to_numpy().mean()),
         "online_overloaded": bool((requests["status"].to_numpy() == 503).mean() > OVERLOADED_SHARE),
     }

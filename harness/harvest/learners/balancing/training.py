@@ -22,6 +22,9 @@ from harvest.replay.failures import pooled
 
 LEARNED, GREEDY_NAME = "learned", "greedy"
 TRAINING_SHARE = 2 / 3
+FEWEST_DECISIONS = 3 * LEAST_DECISIONS + 10
+# The learned policy must beat the stock one in this share of the reruns.
+WINS = 0.8
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,10 @@ def train_balancer(
 ) -> Training:
     if not 0 <= explore <= 1:
         raise InputError("--explore is a share of requests from 0 to 1, such as 0.02.")
-    if len(log.decisions) < (least := round(LEAST_DECISIONS / (1 - TRAINING_SHARE)) + 3):
+    if len(log.decisions) < FEWEST_DECISIONS:
         raise InputError(
             f"The log has {len(log.decisions)} decisions for {log.upstream.name}, and learning "
-            f"and then validating takes {least}. Give a longer log."
+            f"and then validating takes {FEWEST_DECISIONS}. Give a longer log."
         )
     early, late = (Study(part, workers=workers) for part in log.split(TRAINING_SHARE))
     if len(early.world.beliefs) < 2 or not late.world.beliefs:
@@ -117,11 +120,10 @@ def _validate(
     best = stock_spec(tuned)
     if not sound(estimates[best]) or costs[best].mean() > costs["least_conn"].mean() + NEAR_TIE:
         best = "least_conn"
-    gain = None
+    gain, ratios = None, costs[LEARNED] - costs[best]
     if estimates[LEARNED].mean is not None and estimates[best].mean is not None:
-        ratios = np.quantile(costs[LEARNED] - costs[best], [0.5, 0.95, 0.05])
-        gain = Interval(*(-np.expm1(ratios)).tolist())
-    wins = sound(estimates[LEARNED]) and (not gain or (gain.value > NEAR_TIE and gain.low > 0))
+        gain = Interval(*(-np.expm1(np.quantile(ratios, [0.5, 0.975, 0.025]))).tolist())
+    wins = sound(estimates[LEARNED]) and ratios.mean() < -NEAR_TIE and (ratios < 0).mean() >= WINS
     found = Evaluation(
         list(estimates.values()), LEARNED if wins else best, study.facts(), log_notes(study.log.log)
     )

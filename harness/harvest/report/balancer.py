@@ -1,0 +1,45 @@
+"""Lays out what training a balancer found."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from harvest.learners.balancing.training import LEARNED, Training
+from harvest.report.answers import evaluation_tables
+from harvest.report.findings import Table
+
+MOST_TYPES_SHOWN, MOST_SERVERS_SHOWN = 12, 6
+
+
+def training_tables(trained: Training, out: Path) -> list[Table]:
+    scores, *notes = evaluation_tables(trained.validation)
+    gain, facts = trained.gain, trained.validation.facts
+    saves = gain and f"{gain.value:.1%} ({gain.low:.1%} to {gain.high:.1%})"
+    if trained.recommended == LEARNED:
+        advice = [
+            f"Recommended: the learned policy. Against the best stock setting, {trained.stock}, "
+            + (f"it saves {saves}." if saves else "it alone keeps up."),
+            f"Wrote {out}. `harvest nginx export` makes config of it, or with --stock of that setting.",
+        ]
+    else:
+        advice = [
+            f"Nothing learned clearly beats stock Nginx on this log. Recommended: {trained.stock}."
+            + (f" The learned policy would save {saves}." if saves else ""),
+            f"Wrote that to {out}. `harvest nginx export` makes an upstream block of it.",
+        ]
+    title = (
+        f"Latency in seconds of upstream {facts['upstream']}, learned from {facts['trained_on']:,} "
+        f"decisions and replayed on the next {facts['decisions']:,} ({facts['logged_mean']:.3f} as logged)"
+    )
+    return [replace(scores, title=title, notes=advice), *_work_tables(trained), *notes]
+
+
+def _work_tables(trained: Training) -> list[Table]:
+    kinds, servers = trained.policy.requests or (), (trained.policy.servers or ())[:MOST_SERVERS_SHOWN]
+    rows = [
+        [
+            " ".join([kind.route or "any other", *(f"{k}={v}" for k, v in (kind.when or {}).items())]),
+            *(f"{kind.work.get(server, 0):.3f}" for server in servers),
+        ]
+        for kind in (*kinds[:-1][:MOST_TYPES_SHOWN], *kinds[-1:])
+    ]
+    return [Table("Seconds of work on an idle server", ["Request", *servers], rows)] if rows else []
