@@ -54,4 +54,6 @@ def quantile_interval(series: Floats, level: float) -> Interval:
     """The interval of the tail's share, mapped back to values (Woodruff, 1952)."""
     value = np.quantile(series, level)
     half = half_width((series > value).astype(float))
-    return Interval(float(value), *np.quantile(series, np.clip([level - half, level + half], 0, 1)).tolist())
+    return Interval(
+        float(value), *np.quantile(series, np.clip([level - half, level + half], 0, 1)).tolist()
+    )

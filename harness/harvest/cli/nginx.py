@@ -14,12 +14,9 @@ from harvest.cli.output import (
     print_json,
     show_evaluation,
 )
-from harvest.report.findings import Table
 from harvest.report.terminal import print_tables
 
-app = typer.Typer(
-    help="Predict, learn and deploy balancing policies.", no_args_is_help=True
-)
+app = typer.Typer(help="Predict, learn and deploy balancing policies.", no_args_is_help=True)
 
 Logs = Annotated[list[str], typer.Argument(metavar="LOG...", help="Plain or gzipped; - is stdin.")]
 Conf = Annotated[Path | None, typer.Option(help="nginx.conf, or the output of `nginx -T`.")]

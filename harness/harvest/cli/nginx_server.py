@@ -73,7 +73,9 @@ def deploy(
         ]
         for server in state["servers"]
     ]
-    news = "is unchanged" if not state["changed"] else "is rolled back" if rollback else "is swapped"
+    news = (
+        "is unchanged" if not state["changed"] else "is rolled back" if rollback else "is swapped"
+    )
     title, header = f"The policy of {state['upstream']} {news}", ["Server", "Open", "Chosen by", ""]
     print_tables([Table(title, header, rows, wordy=(0, 2, 3))])
 

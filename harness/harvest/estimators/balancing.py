@@ -64,9 +64,7 @@ class Study:
         estimators = list(dict.fromkeys(estimators)) or [replayed.NAME]
         if (self.traffic != 1 or self.without) and estimators != [replayed.NAME]:
             raise InputError("Only the replay estimator answers --traffic and --without.")
-        candidates = [
-            self.named(spec, self.without) for spec in dict.fromkeys(specs or BALANCERS)
-        ]
+        candidates = [self.named(spec, self.without) for spec in dict.fromkeys(specs or BALANCERS)]
         self.comparisons = len(candidates)
         facts = self.facts()
         notes, reruns = log_notes(self.log.log), {}

@@ -20,6 +20,7 @@ from harvest.policies.formats.eviction import (
     ItemTerm,
     LowestOfSample,
 )
+from harvest.policies.programs import program_for
 
 P = TypeVar("P", BalancingPolicy, EvictionPolicy)
 
@@ -48,9 +49,7 @@ def train_balancer(log: UpstreamLog, propensity: Floats) -> Trained[BalancingPol
         terms.append(ServerTerm(weight=base, server=server))
         terms.append(ServerTerm(weight=slope, features=("connections",), server=server))
     policy = BalancingPolicy(servers=tuple(servers), score=tuple(terms), rule=Lowest())
-    scores = balancing.along_log(
-        balancing.program_for(policy, servers), connections, balancing.SCORE
-    )
+    scores = balancing.along_log(program_for(policy, servers), connections, balancing.SCORE)
     return Trained(policy, model.export_error(scores))
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from harvest.arrays import Floats
 from harvest.compiled import compiled
 from harvest.policies.programs import Program
-from harvest.policies.programs import program_for as program_for
 
 # A balancer's memory has a row for each server. The features come first.
 CONNECTIONS, AVERAGE_TIME, PEAK_EWMA, FAILING, REPORTED, WORK, RISK, ONE = range(8)

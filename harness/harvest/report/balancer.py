@@ -18,7 +18,7 @@ def training_tables(trained: Training, out: Path) -> list[Table]:
         advice = [
             f"Recommended: the learned policy. Against the best stock setting, {trained.stock}, "
             + (f"it saves {saves}." if saves else "it alone keeps up."),
-            f"Wrote {out}. `harvest nginx export` makes config of it, or with --stock of that setting.",
+            f"Wrote {out}. `harvest nginx export` makes config of it; add --stock for no Lua.",
         ]
     else:
         advice = [
@@ -27,17 +27,22 @@ def training_tables(trained: Training, out: Path) -> list[Table]:
             f"Wrote that to {out}. `harvest nginx export` makes an upstream block of it.",
         ]
     title = (
-        f"Latency in seconds of upstream {facts['upstream']}, learned from {facts['trained_on']:,} "
-        f"decisions and replayed on the next {facts['decisions']:,} ({facts['logged_mean']:.3f} as logged)"
+        f"Latency in seconds of upstream {facts['upstream']}: learned on {facts['trained_on']:,} "
+        f"decisions, replayed on the next {facts['decisions']:,}"
     )
     return [replace(scores, title=title, notes=advice), *_work_tables(trained), *notes]
 
 
 def _work_tables(trained: Training) -> list[Table]:
-    kinds, servers = trained.policy.requests or (), (trained.policy.servers or ())[:MOST_SERVERS_SHOWN]
+    kinds, servers = (
+        trained.policy.requests or (),
+        (trained.policy.servers or ())[:MOST_SERVERS_SHOWN],
+    )
     rows = [
         [
-            " ".join([kind.route or "any other", *(f"{k}={v}" for k, v in (kind.when or {}).items())]),
+            " ".join(
+                [kind.route or "any other", *(f"{k}={v}" for k, v in (kind.when or {}).items())]
+            ),
             *(f"{kind.work.get(server, 0):.3f}" for server in servers),
         ]
         for kind in (*kinds[:-1][:MOST_TYPES_SHOWN], *kinds[-1:])

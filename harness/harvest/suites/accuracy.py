@@ -1,13 +1,11 @@
 """Logs each scenario under one policy, estimates the others, and deploys them to see."""
 
-from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import TypeAdapter
 
 from harvest.estimators.balancing import Study
 from harvest.progress import task
@@ -15,11 +13,15 @@ from harvest.report import plots
 from harvest.report.answers import number
 from harvest.report.findings import Check, Findings, Plot, Table
 from harvest.suites import checks, truth
-from harvest.suites.rounds import choose_scenarios, find_deployment, measure_in_rounds, stored_scenarios
 from harvest.suites.registry import Options
-from harvest.testbed.balancing import Deployment, measure
+from harvest.suites.rounds import (
+    choose_scenarios,
+    find_deployment,
+    measure_in_rounds,
+    stored_scenarios,
+)
+from harvest.testbed.balancing import Deployment
 from harvest.testbed.runtime import Testbed
-from harvest.testbed.scenario import Scenario, load_scenario, shipped_scenarios
 
 TAKES_SCENARIOS = True
 ESTIMATORS = ("replay", "ips", "snips", "dm", "dr", "sequence_is", "sequence_dr")

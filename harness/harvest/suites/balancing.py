@@ -39,7 +39,9 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
 
     contests, learned = [], {}
     for name, scenario in scenarios.items():
-        trained = train_balancer(truth.read_deployment(rounds.find_deployment(folder, "logs", name)))
+        trained = train_balancer(
+            truth.read_deployment(rounds.find_deployment(folder, "logs", name))
+        )
         (folder / f"{name}-training.json").write_text(json.dumps(trained.summary(), indent=2))
         learned[name] = trained.policy
         contests.append(
@@ -75,17 +77,24 @@ def analyse(folder: Path, quick: bool) -> Findings:
     by = {policy: [row for row in rows if row["policy"] == policy] for policy in POLICIES}
     overall = {policy: _geometric_mean(own) for policy, own in by.items()}
     cost_table, cost_checks = overhead.analyse(folder / "overhead", quick)
-    series = {policy: [checks.interval_in(row, "ratio") for row in by[policy]] for policy in POLICIES[2:]}
+    series = {
+        policy: [checks.interval_in(row, "ratio") for row in by[policy]] for policy in POLICIES[2:]
+    }
     return Findings(
         "Learned balancing against Nginx's best",
         rows,
         [*_tables(by, overall, quick), cost_table],
-        [*([] if quick else _checks(pd.DataFrame(rows), scenarios, overall[LEARNED])), *cost_checks],
+        [
+            *([] if quick else _checks(pd.DataFrame(rows), scenarios, overall[LEARNED])),
+            *cost_checks,
+        ],
         [
             Plot(
                 "balancing",
                 "Mean latency on the same requests, as a share of least_conn's.",
-                partial(plots.bars, names=list(scenarios), series=series, unit="Against least_conn"),
+                partial(
+                    plots.bars, names=list(scenarios), series=series, unit="Against least_conn"
+                ),
             )
         ],
     )
@@ -109,14 +118,21 @@ def _checks(frame: pd.DataFrame, scenarios: dict[str, Scenario], overall: Interv
     learned = frame[frame["policy"] == LEARNED].set_index("scenario")[measures]
     best = frame[frame["policy"] != LEARNED].groupby("scenario")[measures].min()
     usual = frame[frame["policy"] == "least_conn"].set_index("scenario")["online_error_rate"]
-    against, surplus = learned / best, learned["online_error_rate"] - usual.map(tolerable_error_rate)
+    against, surplus = (
+        learned / best,
+        learned["online_error_rate"] - usual.map(tolerable_error_rate),
+    )
     found = [
-        checks.at_most("Nowhere over 3% above the best rival (ratio)", against["online"].max(), 1.03),
+        checks.at_most(
+            "Nowhere over 3% above the best rival (ratio)", against["online"].max(), 1.03
+        ),
         checks.at_most("No gain is bought with errors (scenarios)", (surplus > 0).sum(), 0),
     ]
     if list(scenarios) != shipped_scenarios():
         return found
-    suited = against.loc[[n for n, s in scenarios.items() if any(x.affinity for x in s.servers)]].max()
+    suited = against.loc[
+        [n for n, s in scenarios.items() if any(x.affinity for x in s.servers)]
+    ].max()
     return [
         checks.at_most("Where requests suit servers, half the best mean", suited["online"], 0.5),
         checks.at_most("And half the best p99", suited["online_p99"], 0.5),

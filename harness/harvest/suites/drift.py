@@ -106,7 +106,11 @@ def analyse(folder: Path, quick: bool) -> Findings:
     swaps = json.loads((folder / "swaps.json").read_text())
     requests = {name: truth.requests_of(folder / "online" / name) for name in POLICIES}
     middle = (settings.slows_at + settings.seconds) / 2
-    spans = {"before": (0, settings.slows_at), "after": (settings.slows_at, middle), "late": (middle, 1e9)}
+    spans = {
+        "before": (0, settings.slows_at),
+        "after": (settings.slows_at, middle),
+        "late": (middle, 1e9),
+    }
     rows: dict[str, dict[str, Any]] = {name: {"policy": name} for name in POLICIES}
     for name, own in requests.items():
         for span, ends in spans.items():
@@ -116,11 +120,15 @@ def analyse(folder: Path, quick: bool) -> Findings:
     if not quick:
         late = {name: rows["loop"]["late"] / row["late"] for name, row in rows.items()}
         found += [
-            checks.at_most("In the end it beats the policy learned once by 10%", late["frozen"], 0.9),
+            checks.at_most(
+                "In the end it beats the policy learned once by 10%", late["frozen"], 0.9
+            ),
             checks.at_most("And it beats least_conn", late["least_conn"], 1),
         ]
     header = ["Policy", "Before", f"{settings.slows_at:g} to {middle:g} s", f"From {middle:g} s"]
-    cells = [[POLICIES[n], *(with_interval(row, span) for span in spans)] for n, row in rows.items()]
+    cells = [
+        [POLICIES[n], *(with_interval(row, span) for span in spans)] for n, row in rows.items()
+    ]
     notes = [
         f"The fastest server becomes {SLOWDOWN} times slower at {settings.slows_at:g} s. The loop "
         f"trains every {settings.every:g} s on the last {settings.window:g} s of its own log, and "

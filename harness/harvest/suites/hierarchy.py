@@ -76,17 +76,35 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
 
 
 def analyse(folder: Path, quick: bool) -> Findings:
-    rows = {
-        name: {"policy": name} | truth.online_cells(folder / "online" / name) | _estimates(folder, logs)
+    rows: dict[str, dict[str, Any]] = {
+        name: {"policy": name}
+        | truth.online_cells(folder / "online" / name)
+        | _estimates(folder, logs)
         for name, (_, logs) in POLICIES.items()
     }
     online = {name: row["online"] for name, row in rows.items()}
-    found = [checks.at_least("Each cluster was learned from its own log (count)", len(list(folder.glob("tree-*.json"))), len(CLUSTERS))]
+    found = [
+        checks.at_least(
+            "Each cluster was learned from its own log (count)",
+            len(list(folder.glob("tree-*.json"))),
+            len(CLUSTERS),
+        )
+    ]
     if not quick:
-        errors = [abs(row["replay"] / row["online"] - 1) for row in rows.values() if row.get("replay")]
+        errors = [
+            abs(row["replay"] / row["online"] - 1) for row in rows.values() if row.get("replay")
+        ]
         found += [
-            checks.at_most("Two learned levels beat least_conn at both", online["both"] / online["tree_least_conn"], 1),
-            checks.at_most("The flat policy beats flat least_conn", online["flat_learned"] / online["flat_least_conn"], 1),
+            checks.at_most(
+                "Two learned levels beat least_conn at both",
+                online["both"] / online["tree_least_conn"],
+                1,
+            ),
+            checks.at_most(
+                "The flat policy beats flat least_conn",
+                online["flat_learned"] / online["flat_least_conn"],
+                1,
+            ),
             checks.at_most("Replay is within 12% at every level", max(errors, default=1), 0.12),
         ]
     cells = [
@@ -98,9 +116,9 @@ def analyse(folder: Path, quick: bool) -> Findings:
         for name, row in rows.items()
     ]
     notes = [
-        f"{len(CLUSTERS)} clusters of {len(SERVER_FACTORS)} servers. Both designs learn from the same "
-        "requests, logged under random, and each level sees only its own log. Estimates are from "
-        "new logs of random, so nothing is scored on what it was fitted to.",
+        f"{len(CLUSTERS)} clusters of {len(SERVER_FACTORS)} servers. Both designs learn from "
+        "the same requests, logged under random, and each level sees only its own log. "
+        "Estimates are from new logs of random, so nothing is scored on what it was fitted to.",
         *[checks.QUICK] * quick,
     ]
     header = ["Design and policy", "Online", "Replay", "IPS", "Effective decisions for IPS"]
@@ -133,7 +151,9 @@ def _estimates(folder: Path, logs: Sequence[str]) -> dict[str, Any]:
         mean, low, high = np.array([(e.mean, e.low, e.high) for e in estimates], float).T
         centre, half = float(shares @ mean), float(np.linalg.norm(shares * (high - low) / 2))
         if np.isfinite(centre + half):
-            cells |= checks.cells(estimates[0].estimator, Interval(centre, centre - half, centre + half))
+            cells |= checks.cells(
+                estimates[0].estimator, Interval(centre, centre - half, centre + half)
+            )
         if estimates[0].estimator == "ips":
             cells["effective_decisions"] = sum(e.effective_sample_size or 0 for e in estimates)
     return cells

@@ -34,7 +34,9 @@ def run(
     (folder / "backends").mkdir(parents=True)
     ports, path = [free_port() for _ in scenario.servers], f"/group0/{scenario.requests[0].name}"
     with ExitStack() as stack, task("Balancing: wrk"):
-        backends = servers.nginx(testbed, folder / "backends", "instant.conf.j2", lua=False, ports=ports)
+        backends = servers.nginx(
+            testbed, folder / "backends", "instant.conf.j2", lua=False, ports=ports
+        )
         stack.enter_context(backends).wait_ready((folder / "backends/nginx.pid").exists)
 
         def start(name: str, policy: str | BalancingPolicy, options: Proxy) -> str:
@@ -44,7 +46,10 @@ def run(
             stack.callback((folder / name / "access.log").write_text, "")
             return url
 
-        urls = {"stock": start("stock", "least_conn", Proxy()), "lua": start("lua", policy, Proxy())}
+        urls = {
+            "stock": start("stock", "least_conn", Proxy()),
+            "lua": start("lua", policy, Proxy()),
+        }
         rates: dict[str, list[float]] = {name: [] for name in urls}
         for _ in range(1 if quick else PAIRS):
             for name, url in urls.items():
@@ -94,7 +99,10 @@ def analyse(folder: Path, quick: bool) -> tuple[Table, list[Check]]:
     rows = [
         ["Stock least_conn, requests a second", f"{np.median(stock):,.0f}"],
         ["The learned policy in Lua", f"{np.median(lua):,.0f}"],
-        ["Ratio (median, and range)", f"{np.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"],
+        [
+            "Ratio (median, and range)",
+            f"{np.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        ],
         [f"Requests during {found['swaps']} swaps", f"{found['requests']:,}"],
     ]
     passed = [

@@ -45,7 +45,9 @@ def measure_in_rounds(
                 rounds.append({})
             rounds[-1] |= part
     for count, batch in enumerate(rounds, start=1):
-        measure(testbed, folder / f"{prefix}-{count}", batch, f"{label}: round {count} of {len(rounds)}")
+        measure(
+            testbed, folder / f"{prefix}-{count}", batch, f"{label}: round {count} of {len(rounds)}"
+        )
 
 
 def find_deployment(folder: Path, prefix: str, name: str) -> Path:

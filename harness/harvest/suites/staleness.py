@@ -46,14 +46,31 @@ def analyse(folder: Path, quick: bool) -> Findings:
     plain = {name: row(name, None) for name in WITHOUT_REPORTS}
     late = {rule: [row(rule, delay) for delay in DELAYS] for rule in RULES}
     fresh, stale = (late["lowest"][end]["online"] for end in (0, -1))
-    found = [checks.above("The stalest reports are slower than fresh ones (ratio)", stale / fresh, 1)]
+    found = [
+        checks.above("The stalest reports are slower than fresh ones (ratio)", stale / fresh, 1)
+    ]
     if not quick:
         found += [
-            checks.at_most("Fresh reports are within 5% of least_conn", fresh / plain["least_conn"]["online"], 1.05),
-            checks.at_most("The better of two suffers less from the stalest", late["best_of_two"][-1]["online"] / stale, 1),
+            checks.at_most(
+                "Fresh reports are within 5% of least_conn",
+                fresh / plain["least_conn"]["online"],
+                1.05,
+            ),
+            checks.at_most(
+                "The better of two suffers less from the stalest",
+                late["best_of_two"][-1]["online"] / stale,
+                1,
+            ),
         ]
     cells = [
-        [f"{delay:g} s", *(with_interval(late[rule][n], key) for rule in RULES for key in ("online", "online_p99"))]
+        [
+            f"{delay:g} s",
+            *(
+                with_interval(late[rule][n], key)
+                for rule in RULES
+                for key in ("online", "online_p99")
+            ),
+        ]
         for n, delay in enumerate(DELAYS)
     ]
     header = ["Delay", *(heading for label in RULES.values() for heading in (label, "p99"))]
@@ -73,7 +90,9 @@ def analyse(folder: Path, quick: bool) -> Findings:
     )
 
 
-def _draw(axes: Axes, plain: dict[str, dict[str, Any]], late: dict[str, list[dict[str, Any]]]) -> None:
+def _draw(
+    axes: Axes, plain: dict[str, dict[str, Any]], late: dict[str, list[dict[str, Any]]]
+) -> None:
     for rule, rows in late.items():
         means, errors = [r["online"] for r in rows], [r["online_high"] - r["online"] for r in rows]
         axes.errorbar(range(len(DELAYS)), means, errors, marker="o", label=RULES[rule])

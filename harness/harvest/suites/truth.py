@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from harvest.estimators.results import Estimate
 from harvest.intervals import mean_interval, quantile_interval
-from harvest.suites.checks import cells
 from harvest.logs.nginx import read_access_log
 from harvest.logs.upstreams import UpstreamLog, one_upstream
+from harvest.suites.checks import cells
 
 # A timer-driven backend answers 503 when its queue has run away.
 OVERLOADED_SHARE = 0.005
@@ -19,9 +18,7 @@ OVERLOADED_SHARE = 0.005
 
 def read_deployment(folder: Path, log: str = "access.log.gz") -> UpstreamLog:
     """Through the same reader as a user's log. Servers are named by position."""
-    return one_upstream(
-        read_access_log(folder / log, folder / "nginx.conf"), replicas=True
-    )
+    return one_upstream(read_access_log(folder / log, folder / "nginx.conf"), replicas=True)
 
 
 def requests_of(folder: Path, warmup: float = 0) -> pl.DataFrame:

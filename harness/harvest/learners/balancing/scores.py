@@ -107,19 +107,24 @@ def _curve(beliefs: Beliefs, mean_work: float, covered: float) -> Curve:
             crowd = excess(m.knee, m.power, m.ceiling, load)
             pace = slowdown(m.cores, m.share, min(load + 1, m.workers)) * (1 + m.gain * crowd)
             queued = max(load + 1 - m.workers, 0) / m.workers
-            stretch[row, column], wait[row, column] = pace, queued * mean_work * pace + m.delay * crowd
+            stretch[row, column], wait[row, column] = (
+                pace,
+                queued * mean_work * pace + m.delay * crowd,
+            )
     return Curve(loads, belief @ stretch, belief @ wait, capacity, mean_work)
 
 
 def _calibrated(world: World, work: Floats, curves: dict[int, Curve]) -> dict[int, Curve]:
     """Vowpal Wabbit predicts each answered attempt's latency from its work and the load that it
     met. It learns what the models miss, so where the log is silent they stand."""
-    rows, servers, errors = [], [], []
+    rows, errors, servers = [], [], list[np.ndarray]()
     for server, curve in curves.items():
         own = world.answered[server]
         own = own[world.load[own] <= curve.loads[-1]]
         expected = work[server, world.kind[own]]
-        stretch, wait = (np.interp(world.load[own], curve.loads, y) for y in (curve.stretch, curve.wait))
+        stretch, wait = (
+            np.interp(world.load[own], curve.loads, y) for y in (curve.stretch, curve.wait)
+        )
         rows.append(np.column_stack([expected, expected * (stretch - 1) + wait]))
         errors.append(world.end[own] - world.start[own] - rows[-1].sum(axis=1))
         servers.append(np.full(len(own), len(servers)))

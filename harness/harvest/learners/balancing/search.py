@@ -61,7 +61,9 @@ class Objective:
         first = max(len(rerun.order) - REQUESTS_IN_RERUN, 0) * seed // (RERUNS - 1)
         part = slice(first, first + REQUESTS_IN_RERUN)
         requests = engine.Requests(*(column[part] for column in rerun.requests))
-        return replace(rerun, requests=requests, order=rerun.order[part], outside=rerun.outside[part])
+        return replace(
+            rerun, requests=requests, order=rerun.order[part], outside=rerun.outside[part]
+        )
 
     def _cost(self, candidate: Candidate, rerun: Rerun) -> float:
         proxy = candidate.proxy._replace(workers=candidate.workers or 1)
@@ -116,7 +118,9 @@ def tune_stock(objective: Objective, scores: Scores) -> Stock:
     """The plainest directive and weights that come within a near tie of the best."""
     options = list(_stock_options(objective.study, scores))
     costs = np.array(in_parallel(lambda stock: objective(objective.stock(stock)), options))
-    return options[int((costs <= costs.min() + NEAR_TIE * np.array([not o.weights for o in options])).argmax())]
+    return options[
+        int((costs <= costs.min() + NEAR_TIE * np.array([not o.weights for o in options])).argmax())
+    ]
 
 
 def _stock_options(study: Study, scores: Scores) -> Iterator[Stock]:
@@ -132,10 +136,14 @@ def _stock_options(study: Study, scores: Scores) -> Iterator[Stock]:
     if not all(re.match(REAL_ADDRESS, line) or re.fullmatch("[0-9.]+", line) for line in lines):
         return
     names = [name for name in scores.curves if study.weights[name]]
-    capacity, work = np.array([(scores.curves[n].capacity, scores.curves[n].mean_work) for n in names]).T
+    capacity, work = np.array(
+        [(scores.curves[n].capacity, scores.curves[n].mean_work) for n in names]
+    ).T
     risky = [name for name in names if any(name in (kind.risk or ()) for kind in scores.requests)]
     drains = [[], risky] if 0 < len(risky) < len(names) else [[]]
-    for method, size, speed, drained in itertools.product(methods, (0, 1), (0, 0.5, 1, 2, 3), drains):
+    for method, size, speed, drained in itertools.product(
+        methods, (0, 1), (0, 0.5, 1, 2, 3), drains
+    ):
         merit = capacity**size / work**speed
         weights = np.maximum(np.round(HEAVIEST_WEIGHT * merit / merit.max()), 1).astype(int)
         given = dict(zip(names, (weights // np.gcd.reduce(weights)).tolist(), strict=True))
