@@ -75,7 +75,8 @@ def report(run_dir: Path, as_json: Json = False) -> None:
 @app.command()
 def setup(as_json: Json = False) -> None:
     """Fetch Debian's Nginx and Redis for native runs. Needs no root, and starts nothing."""
-    from harvest.testbed.programs import build_module, unpack_debian_packages
+    from harvest.deploy.building import build_module
+    from harvest.testbed.programs import unpack_debian_packages
 
     with task("Fetching Nginx and Redis"):
         places = {"servers": str(unpack_debian_packages()), "module": str(build_module())}

@@ -13,15 +13,17 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
 import pandas as pd
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from harvest.errors import InputError
 from harvest.progress import console
-from harvest.report.findings import Findings
+from harvest.report.findings import Check, Findings, Table
 from harvest.report.page import write_page
 from harvest.suites.registry import DEFAULT, Options, find_suite
 from harvest.testbed.runtime import Runtime, open_testbed
 from harvest.testbed.scenario import load_scenario
+
+MOST_COLUMNS = 9
 
 
 @runtime_checkable
@@ -42,6 +44,13 @@ class Manifest(BaseModel):
     versions: dict[str, str]
     suites: list[str]
     finished: list[str] = []
+
+
+class Summary(BaseModel):
+    """One suite's part of summary.json."""
+
+    rows: list[dict[str, Any]]
+    checks: list[Check]
 
 
 @dataclass(frozen=True)
@@ -123,7 +132,10 @@ def run(
 
 
 def report_run(folder: str | Path) -> Run:
-    """Analyse a stored run again from its raw logs, and rewrite its summary and report."""
+    """Analyse a stored run again from its raw logs, and rewrite its summary and report.
+
+    A folder that was kept without its raw logs gives its summary, and is left as it is.
+    """
     folder = Path(folder).resolve()
     try:
         manifest = Manifest.model_validate_json((folder / "run.json").read_bytes())
@@ -135,6 +147,8 @@ def report_run(folder: str | Path) -> Run:
     if not manifest.finished:
         raise InputError(f"{folder}: no suite finished in this run. Run it again.")
     try:
+        if not any((folder / name).exists() for name in manifest.finished):
+            return Run(folder, _summarised(folder / "summary.json"))
         findings = {n: find_suite(n).analyse(folder / n, manifest.quick) for n in manifest.finished}
     except FileNotFoundError as error:
         raise InputError(
@@ -143,6 +157,29 @@ def report_run(folder: str | Path) -> Run:
     again = Run(folder, findings)
     _publish(again, manifest)
     return again
+
+
+def _summarised(path: Path) -> dict[str, Findings]:
+    try:
+        suites = TypeAdapter(dict[str, Summary]).validate_json(path.read_bytes())
+    except ValidationError:
+        raise InputError(f"{path} is damaged, and the raw logs are gone. Run it again.") from None
+    note = f"The raw logs were not kept. These are the main figures of {path}."
+    findings = {}
+    for name, suite in suites.items():
+        keys = dict.fromkeys(key for row in suite.rows for key in row)
+        shown = [key for key in keys if not key.endswith(("_low", "_high", "verdict"))][
+            :MOST_COLUMNS
+        ]
+        cells = [[_cell(row.get(key)) for key in shown] for row in suite.rows]
+        findings[name] = Findings(
+            name, suite.rows, [Table(name, shown, cells, [note])], suite.checks
+        )
+    return findings
+
+
+def _cell(value: object) -> str:
+    return "–" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
 def _checked_inputs(inputs: Sequence[str | Path], suites: Sequence[str]) -> list[Path]:
