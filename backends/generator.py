@@ -5,6 +5,7 @@ trial's seconds to each checkpoint to completions.json.
 """
 
 import asyncio
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -60,6 +61,8 @@ async def main(workload: dict[str, Any]) -> None:
         for jobfiles in workload["jobfiles"]
     ]
     publish("patterns.json", patterns)
+    # A collection that walked the patterns would make timers late.
+    gc.freeze()
     # Every trial has its own copy of the site, so that hundreds run at once.
     running = []
     for pattern, site, start, program in trials:

@@ -10,11 +10,11 @@ import random
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Protocol
 
 from models import Machine, lateness
 from reporter import Reporter
@@ -25,6 +25,15 @@ OK, FAILED, FULL = (
     b"HTTP/1.1 %s\r\nContent-Length: 0\r\n\r\n" % status
     for status in (b"200 OK", b"502 Bad Gateway", b"503 Service Unavailable")
 )
+
+
+class Served(Protocol):
+    stopped: bool
+
+    def begin(self) -> None:
+        """Called when the first connection comes, to any server."""
+
+    def answer(self, target: str, write: Callable[[bytes], None]) -> None: ...
 
 
 class Server:
@@ -63,7 +72,7 @@ class Server:
         if self.reporter:
             self.reporter.send(self.machine.open / (self.machine.workers or 1))
 
-    def schedule_faults(self) -> None:
+    def begin(self) -> None:
         later = asyncio.get_running_loop().call_later
         if slows := self.spec["slows"]:
             later(slows["at"], self.machine.set_speed, 1 / slows["factor"])
@@ -82,7 +91,7 @@ class Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, server: Server, loaded: asyncio.Event) -> None:
+    def __init__(self, server: Served, loaded: asyncio.Event) -> None:
         self.server, self.loaded, self.unread = server, loaded, b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -105,10 +114,8 @@ def publish(name: str, value: object) -> None:
     draft.rename(name)
 
 
-async def main(specs: list[dict[str, Any]]) -> None:
+async def serve(servers: Sequence[Served]) -> None:
     loop, loaded, ended = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
-    databases: dict[str, Machine] = {}
-    servers = [Server(spec, databases, seed) for seed, spec in enumerate(specs)]
     listeners = [
         await loop.create_server(partial(Connection, server, loaded), "127.0.0.1", 0)
         for server in servers
@@ -118,9 +125,14 @@ async def main(specs: list[dict[str, Any]]) -> None:
     loop.add_signal_handler(signal.SIGTERM, ended.set)
     origin = time.time()
     for server in servers:
-        server.schedule_faults()
+        server.begin()
     await ended.wait()
     publish("timing.json", {"origin": origin, "mean_lateness": fmean(lateness or [0])})
+
+
+async def main(specs: list[dict[str, Any]]) -> None:
+    databases: dict[str, Machine] = {}
+    await serve([Server(spec, databases, seed) for seed, spec in enumerate(specs)])
 
 
 if __name__ == "__main__":

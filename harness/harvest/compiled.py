@@ -11,7 +11,7 @@ from harvest.cache import CACHE, digest
 F = TypeVar("F", bound=Callable[..., Any])
 
 # numba notices a change to a function's own file, and not to the files whose code it calls.
-_CALLED_FROM_OTHER_FILES = ("policies/balancing.py", "replay/models.py")
+_CALLED_FROM_OTHER_FILES = ("policies/balancing.py", "replay/migration.py", "replay/models.py")
 _FOLDER = (
     CACHE / f"numba-{digest(Path(__file__).parent / name for name in _CALLED_FROM_OTHER_FILES)}"
 )

@@ -8,9 +8,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 from harvest.errors import InputError
 from harvest.policies.formats.balancing import BalancingPolicy
 from harvest.policies.formats.eviction import EvictionPolicy
+from harvest.policies.formats.load_index import LoadIndices
 from harvest.policies.formats.table import TablePolicy
 
-Policy = BalancingPolicy | EvictionPolicy | TablePolicy
+Policy = BalancingPolicy | EvictionPolicy | TablePolicy | LoadIndices
 _POLICY: TypeAdapter[Policy] = TypeAdapter(Annotated[Policy, Field(discriminator="system")])
 
 

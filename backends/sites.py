@@ -1,0 +1,73 @@
+"""sites.py SPEC: sites that replay load patterns, report their indices to Nginx, and run its jobs.
+
+SPEC is JSON, from harvest/testbed/sites.py. The sites' time starts with the first request.
+"""
+
+import asyncio
+import gc
+import json
+import random
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from load_index import LoadIndex
+from reporter import Reporter
+from server import OK, serve
+from workstation import Clocked, Job, Workstation
+
+
+class Site:
+    stopped = False
+    clock: Clocked
+
+    def __init__(self, own: dict[str, Any], spec: dict[str, Any], phase: float) -> None:
+        self.name, self.spec, self.phase = own["name"], spec, phase
+        self.index = LoadIndex(spec["indices"], own["original"])
+        self.machine = Workstation(own["capacity"], own["pattern"], watch=self.index.observe)
+        delay = spec["propagation"] / spec["compression"]
+        self.reporter = Reporter("nginx.port", f"upstream={own['group']}&server={self.name}", delay)
+
+    def begin(self) -> None:
+        self.clock = Clocked(
+            self.machine, self.spec["compression"], asyncio.get_running_loop().time()
+        )
+        self._broadcast(self.phase * self.spec["interval"])
+
+    def answer(self, target: str, write: Callable[[bytes], None]) -> None:
+        """`target` is /GROUP/PROGRAM/CHECKPOINT/NUMBER?site=HOME. Any other is answered at once."""
+        path, _, home = target.partition("?site=")
+        if path.count("/") < 4:
+            write(OK)
+            return
+        name, checkpoint = path.split("/")[2:4]
+        program = self.spec["programs"][name]
+        last = program["checkpoints"][int(checkpoint) - 1]
+        job = Job(program["memory"], program["bursts"], [last], partial(write, OK))
+        if home == self.name:
+            self._start(job)
+        else:
+            self.clock.at(self.clock.now() + self.spec["migration"], self._start, job)
+
+    def _start(self, job: Job) -> None:
+        self.clock.start(job, self.clock.now())
+
+    def _broadcast(self, due: float) -> None:
+        now = self.clock.now()
+        self.machine.advance(now)
+        self.reporter.send(self.index.at(now))
+        due += self.spec["interval"]
+        self.clock.at(due, self._broadcast, due)
+
+
+async def main(spec: dict[str, Any]) -> None:
+    # A collection that walked the patterns would make timers late.
+    gc.freeze()
+    phases = random.Random(0)
+    await serve([Site(own, spec, phases.random()) for own in spec["sites"]])
+
+
+if __name__ == "__main__":
+    asyncio.run(main(json.loads(Path(sys.argv[1]).read_text())))
