@@ -150,8 +150,8 @@ def _draw(
 ) -> None:
     step = settings.seconds / 33
     for name, own in requests.items():
-        means = own.group_by(stretch=pl.col("second") // step).mean().sort("stretch")
-        axes.plot(means["second"], means["latency"], label=POLICIES[name])
+        means = own.group_by(stretch=pl.col("second") // step).agg(pl.mean("second", "latency"))
+        axes.plot(*means.sort("stretch")["second", "latency"].to_numpy().T, label=POLICIES[name])
     axes.axvline(settings.slows_at, color="#777777", linestyle="--", label="The slowdown")
     seconds = [swapped["second"] for swapped in swaps]
     axes.plot(seconds, [0] * len(seconds), "k^", clip_on=False, label="A policy is deployed")

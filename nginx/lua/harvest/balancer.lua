@@ -67,9 +67,16 @@ local function release_subrequests(forget)
     end
 end
 
+-- Formatting a number costs more than choosing a server.
+local DIGITS = {}
+for number = 0, 999 do DIGITS[number] = tostring(number) end
+
 local function open_connections(servers, count)
-    local text = tostring(servers[0].connections)
-    for i = 1, count - 1 do text = text .. "," .. servers[i].connections end
+    local text = DIGITS[servers[0].connections] or servers[0].connections
+    for i = 1, count - 1 do
+        local open = servers[i].connections
+        text = text .. "," .. (DIGITS[open] or open)
+    end
     return text
 end
 
@@ -100,7 +107,7 @@ function M.balance(name)
         subrequests = subrequests + 1
         var.harvest_subrequests = string.format("%s %d", var.harvest_subrequests, key)
     else
-        var.harvest_propensity = propensity
+        var.harvest_propensity = propensity == 1 and "1" or propensity
         var.harvest_connections = open_connections(upstream.policy.servers, #upstream.peers)
     end
 end
@@ -110,10 +117,11 @@ function M.release()
     local key = request_key()
     local attempt = attempts[key]
     if attempt then finish(attempt, ngx.now()) end
-    if subrequests > 0 or attempt then
-        if ngx.is_subrequest then return end
+    if subrequests == 0 then
         attempts[key] = nil
-        if subrequests > 0 then release_subrequests(true) end
+    elseif not ngx.is_subrequest then
+        attempts[key] = nil
+        release_subrequests(true)
     end
 end
 
