@@ -11,13 +11,13 @@ from typing import Any
 
 class LoadIndex:
     def __init__(self, indices: Mapping[str, Any], site: str) -> None:
-        self.usual, self.spans = list(indices["resources"].values()), indices["spans"]
+        self.usual, self.spans = indices["resources"], indices["spans"]
         self.hidden, self.output = (indices["sites"][site][part] for part in ("hidden", "output"))
         self.filters: list[_Filters] = []
 
-    def observe(self, now: float, use: Sequence[float]) -> None:
-        """`use` is in the order of the file's `resources`, and holds until the next call."""
-        values = [value / usual for value, usual in zip(use, self.usual, strict=True)]
+    def observe(self, now: float, use: Mapping[str, float]) -> None:
+        """`use` has each of the file's `resources`, and holds until the next call."""
+        values = [use[name] / usual for name, usual in self.usual.items()]
         self.filters = self.filters or [_Filters(self.spans, now, value) for value in values]
         for filters, value in zip(self.filters, values, strict=True):
             if value != filters.held:

@@ -16,7 +16,7 @@ from typing import Any
 from load_index import LoadIndex
 from reporter import Reporter
 from server import OK, serve
-from workstation import Clocked, Job, Workstation
+from workstation import RESOURCES, Clocked, Job, Workstation
 
 
 class Site:
@@ -26,7 +26,7 @@ class Site:
     def __init__(self, own: dict[str, Any], spec: dict[str, Any], phase: float) -> None:
         self.name, self.spec, self.phase = own["name"], spec, phase
         self.index = LoadIndex(spec["indices"], own["original"])
-        self.machine = Workstation(own["capacity"], own["pattern"], watch=self.index.observe)
+        self.machine = Workstation(own["capacity"], own["pattern"], watch=self._observe)
         delay = spec["propagation"] / spec["compression"]
         self.reporter = Reporter("nginx.port", f"upstream={own['group']}&server={self.name}", delay)
 
@@ -50,6 +50,9 @@ class Site:
             self._start(job)
         else:
             self.clock.at(self.clock.now() + self.spec["migration"], self._start, job)
+
+    def _observe(self, now: float, use: list[float]) -> None:
+        self.index.observe(now, dict(zip(RESOURCES, use, strict=True)))
 
     def _start(self, job: Job) -> None:
         self.clock.start(job, self.clock.now())

@@ -23,6 +23,9 @@ from harvest.replay.migration import Delays
 
 __all__ = ["Columns", "Delays", "Result", "evaluate", "train"]
 
+# More would take memory, and barely narrow an interval.
+MOST_RUNS = 200_000
+
 
 @dataclass(frozen=True)
 class Result:
@@ -67,9 +70,9 @@ def train(
     training, held_out = read_measurements(table, columns).split(holdout)
     runs, held_runs = migration.side_by_side(training), migration.side_by_side(held_out)
     indices = learn_indices(training, seed)
-    rules = learn_rules(migration.cases_for(indices, training, runs, delays, seed), tests, seed)
+    rules = learn_rules(migration.cases_for(indices, training, _sample(runs), delays, seed), tests, seed)
     found = _score(indices, as_policy(rules, training.sites, home), held_out, held_runs, delays)
-    found.notes.insert(0, f"Learned from {len(training.runs):,} other runs.")
+    found.notes.insert(0, f"Learned from the table's first {len(training.runs):,} runs.")
     return found
 
 
@@ -108,6 +111,7 @@ def _score(
     runs: np.ndarray,
     delays: Delays,
 ) -> Result:
+    left_out, runs = len(measured.runs) - _count(runs), _sample(runs)
     cases, count = migration.cases_for(indices, measured, runs, delays), len(measured.sites)
     outcomes = {
         "local": cases.outcomes(migration.stay_home(count)),
@@ -132,11 +136,20 @@ def _score(
         {"measure": name} | _cells("right", migration.picks_faster(values, cases.completion), 1)
         for name, values in measures
     ]
-    used = np.count_nonzero(np.bincount(runs.ravel()))
-    notes = [f"Scored on {used:,} runs, as if each job were the only one being moved."]
-    if left_out := len(measured.runs) - used:
+    notes = [f"Scored on {_count(runs):,} runs, as if each job were the only one being moved."]
+    if left_out:
         notes.append(f"Left out {left_out:,} runs of jobs that did not run on every site.")
     return Result(indices, policy, pd.DataFrame(results), pd.DataFrame(comparisons), notes)
+
+
+def _count(runs: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(runs.ravel())))
+
+
+def _sample(runs: np.ndarray) -> np.ndarray:
+    """Rows at random, still in order of time."""
+    rows = np.random.default_rng(0).permutation(len(runs))[: MOST_RUNS // runs.shape[1]]
+    return np.asarray(runs[np.sort(rows)])
 
 
 def _cells(key: str, series: Floats, most: float = np.inf) -> dict[str, float]:

@@ -53,7 +53,7 @@ def as_saved(change):
     [
         "Site survey\n\n" + CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("site", "Host").replace("completion", "Duration (s)").replace("20,a", "20,A"),
-        as_saved(lambda t: t[::-1]),
+        as_saved(lambda t: t.iloc[::-1, ::-1]),
         as_saved(lambda t: t.assign(completion=t.completion * 1000).rename(columns={"completion": "completion_ms"})),
         as_saved(lambda t: t.assign(time=pd.Timestamp("2026-03-01") + pd.to_timedelta(t.time, "s"))),
         as_saved(lambda t: t.assign(job_id=t.index, end_time=t.time + t.completion, note="fine")),
@@ -99,6 +99,17 @@ def test_a_malformed_table_is_refused_with_its_cause(read, old, new, message):
         read(CLEAN.replace(old, new))
 
 
+@pytest.mark.parametrize(("start", "second"), [(46095.5, 1 / 86400), (1.8e12, 1000)])
+def test_times_that_are_not_seconds_need_their_unit(read, start, second):
+    with pytest.raises(InputError, match="milliseconds, or a spreadsheet's days"):
+        read(as_saved(lambda t: t.assign(time=start + t.time * second)))
+
+
+def test_a_column_that_is_named_for_one_role_is_not_guessed_for_another(read):
+    measured = read("site,job,latency,time\na,x,1,2\nb,x,3,4\n", completion="Time")
+    assert seen(measured) == [("a", 0, 2, 1), ("b", 0, 4, 3)]
+
+
 def test_the_completion_time_cannot_be_an_input(read):
     with pytest.raises(InputError, match="completion cannot have two roles"):
-        read(CLEAN, resources=("cpu", "completion"))
+        read(CLEAN, completion="completion", resources=("cpu", "completion"))

@@ -50,6 +50,13 @@ def test_jobs_that_did_not_run_everywhere_cannot_be_compared():
         migration.side_by_side(read_measurements(table))
 
 
+def test_a_misspelt_site_is_named(examples):
+    table = pd.read_csv(examples / "sites.csv")
+    table.loc[0, "site"] = "diskfull"
+    with pytest.raises(InputError, match="'diskfull' has the fewest there, 0"):
+        migration.side_by_side(read_measurements(table))
+
+
 def test_a_tie_is_half_right():
     index, completion = np.array([[1.0, 2, 3], [1, 1, 0]]), np.array([[1.0, 3, 2], [5, 6, 1]])
     assert migration.picks_faster(index, completion) == pytest.approx([2 / 3, 2.5 / 3])

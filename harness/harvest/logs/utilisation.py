@@ -9,7 +9,7 @@ import polars as pl
 from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.logs.durations import SECONDS, holds_dates, read_dates, read_durations, split_unit
-from harvest.logs.tables import Source, Table, read_table
+from harvest.logs.tables import Source, Table, plain_name, read_table
 
 MOST_SITES = 500
 MOST_RESOURCES = 32
@@ -81,7 +81,8 @@ def read_measurements(source: Source, columns: Columns | None = None) -> Measure
     given = [getattr(columns, role, None) for role in NAMES]
     expected = [*(name for names in NAMES.values() for name in names), *filter(None, given)]
     table = read_table(source, expected, columns.decimal)
-    found = {role: _find(table, role, name) for role, name in zip(NAMES, given, strict=True)}
+    named = {plain_name(name) for name in (*given, *columns.resources) if name}
+    found = {role: _find(table, role, name, named) for role, name in zip(NAMES, given, strict=True)}
     roles = {role: name for role, name in found.items() if name}
     resources = _resources(table, columns.resources, list(roles.values()))
     rows, sites = _rows(table, roles)
@@ -117,8 +118,9 @@ def read_measurements(source: Source, columns: Columns | None = None) -> Measure
     )
 
 
-def _find(table: Table, role: str, given: str | None) -> str | None:
-    usual = [name for name in table.cells.columns if split_unit(name)[0] in NAMES[role]]
+def _find(table: Table, role: str, given: str | None, named: set[str]) -> str | None:
+    free = [name for name in table.cells.columns if name not in named]
+    usual = [name for name in free if split_unit(name)[0] in NAMES[role]]
     if given is None and role in usual:
         return role
     name = table.find(role, given, usual) if given or usual else None
@@ -145,7 +147,7 @@ def _resources(table: Table, given: tuple[str, ...], taken: list[str]) -> list[s
             f"{table.source} has {len(names)} columns of utilisations, and needs from 1 to "
             f"{MOST_RESOURCES}. Give --resource for each. {table.listing}"
         )
-    return names
+    return sorted(names)
 
 
 def _mostly_numbers(table: Table, name: str) -> bool:
@@ -209,6 +211,11 @@ def _moments(table: Table, name: str) -> pl.Series:
     """Seconds. Whether the day or the month comes first matters only if it moves a row."""
     if not holds_dates(table, name):
         seconds = _seconds(table, name)
+        if not split_unit(name)[1] and _another_unit(seconds.drop_nulls().unique().sort().to_numpy()):
+            raise InputError(
+                f"{table.source}: {name} looks like milliseconds, or a spreadsheet's days. Add its "
+                f"unit, as in {name}_s or {name}_ms, or write dates as 2026-01-31 14:05:00."
+            )
     else:
         dates = [read_dates(table.cells[name], day_first) for day_first in (False, True)]
         readings = [pl.from_pandas((d - d.min()).dt.total_seconds()) for d in dates]
@@ -221,3 +228,11 @@ def _moments(table: Table, name: str) -> pl.Series:
     problem = "is not a time. Write it in seconds, or as 2026-01-31 14:05:00"
     table.require(name, seconds.is_not_null(), problem)
     return seconds
+
+
+def _another_unit(times: Floats) -> bool:
+    """Whether rising numbers count milliseconds since 1970, or days since 1900."""
+    if len(times) < 2:
+        return False
+    days = times[0] > 36_000 and times[-1] < 60_000 and np.median(np.diff(times)) < 1
+    return bool(days or times[0] > 1e11)

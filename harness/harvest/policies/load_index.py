@@ -56,7 +56,7 @@ def filtered(
     """
     order = np.lexsort((at, rows[:, 0]))
     held, states = _along(
-        np.array(times), np.array(use, order="C"), np.array(spans, float), rows, np.array(at), order
+        times, np.ascontiguousarray(use), np.array(spans, float), rows, np.array(at), order
     )
     return held, states[..., 0], states[..., 1]
 

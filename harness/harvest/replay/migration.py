@@ -159,9 +159,11 @@ def side_by_side(
         shifts = [random.integers(low, np.maximum(high, low + 1)) for low, high in pairwise(edges)]
         columns += [order[starts[jobs, original] + (place + by) % size] for by in (0, *shifts)]
     if len(jobs) < FEWEST_ROWS:
+        totals = sizes.sum(axis=0)
         raise InputError(
             f"{measured.source}: the part to learn from and the part held out each need "
             f"{FEWEST_ROWS} runs of jobs that ran on every site, and one has {len(jobs)}. "
+            f"The site {measured.sites[totals.argmin()]!r} has the fewest there, {totals.min()}. "
             "Run the same jobs on all sites, under more loads."
         )
     runs = np.column_stack(columns)
@@ -172,11 +174,13 @@ def cases_for(
     indices: LoadIndices, measured: Measurements, runs: np.ndarray, delays: Delays, seed: int = 0
 ) -> Cases:
     """As in the paper, a job that starts late on another site counts as an older index."""
-    age = np.random.default_rng(seed).uniform(0, delays.interval, len(measured.runs))
+    used, places = np.unique(runs, return_inverse=True)
+    age = np.random.default_rng(seed).uniform(0, delays.interval, len(measured.runs))[used]
+    measured = replace(measured, runs=measured.runs[used])
     own = indices_before(indices, measured, age)
     remote = indices_before(indices, measured, age + delays.propagation + delays.migration)
     completion = measured.runs["completion"].to_numpy()
-    return Cases(own[runs], remote[runs], completion[runs], float(delays.migration))
+    return Cases(own[places], remote[places], completion[places], float(delays.migration))
 
 
 def indices_before(indices: LoadIndices, measured: Measurements, age: Floats) -> Floats:

@@ -70,6 +70,6 @@ def contours(axes: "Axes", length: Floats, speed_up: Floats, best: Floats) -> No
             label = "Best possible" if percent == 50 else None
             axes.plot(limit, seconds, "--", color="#D55E00", linewidth=1.2, label=label)
     axes.set(
-        xlabel="Speed-up", ylabel="Mean local time to the checkpoint (s)", xlim=(0.5, 6.5), ylim=0
+        xlabel="Speed-up", ylabel="Mean local time to the checkpoint (s)", xlim=(0, 5.5), ylim=0
     )
     axes.grid()
