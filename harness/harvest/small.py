@@ -70,7 +70,9 @@ def train(
     training, held_out = read_measurements(table, columns).split(holdout)
     runs, held_runs = migration.side_by_side(training), migration.side_by_side(held_out)
     indices = learn_indices(training, seed)
-    rules = learn_rules(migration.cases_for(indices, training, _sample(runs), delays, seed), tests, seed)
+    rules = learn_rules(
+        migration.cases_for(indices, training, _sample(runs), delays, seed), tests, seed
+    )
     found = _score(indices, as_policy(rules, training.sites, home), held_out, held_runs, delays)
     found.notes.insert(0, f"Learned from the table's first {len(training.runs):,} runs.")
     return found

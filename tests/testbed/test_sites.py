@@ -65,7 +65,9 @@ def test_a_running_site_computes_the_index_that_was_learned(backend, examples, t
     for run in measured.runs.to_dicts():
         index = backend("load_index").LoadIndex(stored, measured.sites[run["site"]])
         for row in range(run["first"], run["latest"] + 1):
-            index.observe(measured.times[row], dict(zip(measured.resources, measured.use[row], strict=True)))
+            index.observe(
+                measured.times[row], dict(zip(measured.resources, measured.use[row], strict=True))
+            )
             index.at(measured.times[row] + (row < run["latest"]))
         live.append(index.at(run["time"]))
     assert live == pytest.approx(indices_before(indices, measured, np.zeros(len(live))))

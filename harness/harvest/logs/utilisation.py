@@ -211,7 +211,9 @@ def _moments(table: Table, name: str) -> pl.Series:
     """Seconds. Whether the day or the month comes first matters only if it moves a row."""
     if not holds_dates(table, name):
         seconds = _seconds(table, name)
-        if not split_unit(name)[1] and _another_unit(seconds.drop_nulls().unique().sort().to_numpy()):
+        if not split_unit(name)[1] and _another_unit(
+            seconds.drop_nulls().unique().sort().to_numpy()
+        ):
             raise InputError(
                 f"{table.source}: {name} looks like milliseconds, or a spreadsheet's days. Add its "
                 f"unit, as in {name}_s or {name}_ms, or write dates as 2026-01-31 14:05:00."
