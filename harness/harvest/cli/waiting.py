@@ -7,9 +7,10 @@ import typer
 
 import harvest
 from harvest.cli.decisions import Context, Decimal
+from harvest.cli.nginx import Format, Logs, Upstream
 from harvest.cli.output import Json, check_output, print_json
 from harvest.errors import InputError
-from harvest.report.terminal import print_tables
+from harvest.report.terminal import print_tables, printable
 
 app = typer.Typer()
 nginx_app = typer.Typer()
@@ -67,3 +68,26 @@ def wait(
         print_json(found.summary())
     else:
         print_tables(wait_tables(found))
+
+
+@nginx_app.command()
+def timeout(
+    logs: Logs,
+    conf: Annotated[Path, typer.Option(help="nginx.conf, or the output of `nginx -T`.")],
+    log_format: Format = None,
+    upstream: Upstream = None,
+    warmup: Annotated[float, typer.Option(help="Seconds at the start to leave out.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Recommend a read time-out and retries for each class of request."""
+    from harvest.report.timeouts import edits_text, timeout_tables
+
+    found = harvest.nginx.timeout(
+        logs, conf=conf, log_format=log_format, upstream=upstream, warmup=warmup
+    ).summary()
+    if as_json:
+        print_json(found)
+    else:
+        print_tables(timeout_tables(found))
+        # Plainly, since a table would wrap a long line of config.
+        print(printable(edits_text(found)), end="")
