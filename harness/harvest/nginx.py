@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from harvest.deploy.nginx_control import deploy as deploy
     from harvest.deploy.nginx_export import export as export
     from harvest.learners.balancing.training import Training
+    from harvest.timeouts import timeout as timeout
 
 # Imported on first use, so that inspecting a log does not wait for them.
 _HOMES = {
     "deploy": "deploy.nginx_control",
     "explore": "deploy.exploration",
     "export": "deploy.nginx_export",
+    "timeout": "timeouts",
 }
 
 

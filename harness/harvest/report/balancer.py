@@ -1,5 +1,6 @@
 """Lays out what training a balancer found."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,10 @@ MOST_TYPES_SHOWN, MOST_SERVERS_SHOWN = 12, 6
 
 
 def training_tables(trained: Training, out: Path) -> list[Table]:
-    scores, *notes = evaluation_tables(trained.validation)
-    gain, facts = trained.gain, trained.validation.facts
+    found, gain = trained.validation, trained.gain
+    # Weights are too long for a cell.
+    short = [replace(e, policy=re.sub(":.*", ", weighted", e.policy)) for e in found.estimates]
+    scores, *notes = evaluation_tables(replace(found, estimates=short))
     saves = gain and f"{gain.value:.1%} ({gain.low:.1%} to {gain.high:.1%})"
     if trained.recommended == LEARNED:
         advice = [
@@ -21,11 +24,13 @@ def training_tables(trained: Training, out: Path) -> list[Table]:
             f"Wrote {out}. `harvest nginx export` makes config of it; add --stock for no Lua.",
         ]
     else:
+        doubt = "" if short[0].verdict == "supported" else ", but the log does not support that"
         advice = [
             f"Nothing learned clearly beats stock Nginx on this log. Recommended: {trained.stock}."
-            + (f" The learned policy would save {saves}." if saves else ""),
+            + (f" The learned policy would save {saves}{doubt}." if saves else ""),
             f"Wrote that to {out}. `harvest nginx export` makes an upstream block of it.",
         ]
+    facts = found.facts
     title = (
         f"Latency in seconds of upstream {facts['upstream']}: learned on {facts['trained_on']:,} "
         f"decisions, replayed on the next {facts['decisions']:,}"

@@ -27,15 +27,17 @@ FAILING_COST = 400
 class Price(NamedTuple):
     """With u for how full a server is, a request pays u ** `steepness` (u, once that passes 1)
     for `own_work` times its work and `mean_work` times the server's mean. Its wait counts
-    `wait` times, since those behind it wait too."""
+    `wait` times, since those behind it wait too. Past the loads that the log shows, a server
+    might collapse, so each further connection costs `unknown` times its mean work."""
 
     own_work: float = 0.5
     mean_work: float = 0.15
     steepness: float = 4
     wait: float = 1.5
+    unknown: float = 4
 
 
-GREEDY = Price(0, 0, 1, 1)
+GREEDY = Price(0, 0, 1, 1, 0)
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,7 @@ class Scores:
             factor = 1 if bias is None else bias[place]
             terms += _line(name, curve.loads, factor * by_work, ("work",))
             terms += _line(name, curve.loads, factor * fixed, ())
-            # Past what the log shows, a server might collapse.
-            if price != GREEDY:
-                guard = _short(curve.mean_work)
+            if guard := _short(price.unknown * curve.mean_work):
                 terms.append(ServerTerm(weight=guard, past=curve.loads[-1], server=name))
         return BalancingPolicy(
             servers=tuple(self.curves), requests=self.requests, score=tuple(terms), rule=Lowest()

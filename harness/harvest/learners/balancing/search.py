@@ -10,7 +10,7 @@ import numpy as np
 
 from harvest.arrays import Floats
 from harvest.estimators.balancing import Study
-from harvest.estimators.replayed import Candidate
+from harvest.estimators.replayed import MOST_UNCOVERED, Candidate
 from harvest.estimators.results import NEAR_TIE
 from harvest.learners.balancing.scores import FAILURE_COST, Price, Scores
 from harvest.logs.nginx import REAL_ADDRESS
@@ -24,7 +24,7 @@ RERUNS = 12
 REQUESTS_IN_RERUN = 5000
 # Every third rerun has this much more traffic, unless that would swamp least_conn too.
 HEAVIER, SWAMPED = 1.25, 2.5
-COLLAPSE = 5.0
+COLLAPSE, STRAYING_COST = 5.0, 10.0
 GENERATIONS, POPULATION = 14, 10
 # With more servers, a bias for each would be fitted to noise.
 MOST_BIASES = 8
@@ -33,28 +33,30 @@ HEAVIEST_WEIGHT = 10
 
 
 class Objective:
-    """A candidate's cost, as the mean log ratio to least_conn's on the same reruns."""
+    """A candidate's cost, as the mean log ratio to least_conn's on the same reruns.
+
+    One that strays too often past the loads that the log shows could not be recommended.
+    """
 
     def __init__(self, study: Study) -> None:
         self.study, self.world = study, study.world
         self.failure_cost = FAILURE_COST * study.replayer.logged_mean
-        usual = self.stock(Stock(method="least_conn", weights={}))
-        self.reruns, self.baselines = list[Rerun](), list[float]()
-        for seed in range(RERUNS):
-            rerun = self._stretch(seed, 1)
-            if seed % 3 == 2:
-                heavier = self._stretch(seed, HEAVIER)
-                if self._cost(usual, heavier) < SWAMPED * self._cost(usual, rerun):
-                    rerun = heavier
-            self.reruns.append(rerun)
-            self.baselines.append(min(self._cost(usual, rerun), 1e6))
+        usual = stock_candidate(study, Stock(method="least_conn", weights={}))
+        self.reruns, self.as_logged = (
+            [self._stretch(seed, 1) for seed in range(RERUNS)],
+            np.ones(RERUNS, bool),
+        )
+        for seed in range(2, RERUNS, 3):
+            heavier = self._stretch(seed, HEAVIER)
+            if self._run(usual, heavier)[0] < SWAMPED * self._run(usual, self.reruns[seed])[0]:
+                self.reruns[seed], self.as_logged[seed] = heavier, False
+        self.baselines = np.minimum([self._run(usual, rerun)[0] for rerun in self.reruns], 1e6)
 
     def __call__(self, candidate: Candidate) -> float:
-        costs = np.array([self._cost(candidate, rerun) for rerun in self.reruns])
-        return float(np.minimum(np.log(costs / self.baselines), COLLAPSE).mean())
-
-    def stock(self, stock: Stock) -> Candidate:
-        return stock_candidate(self.study, stock)
+        costs, uncovered = np.array([self._run(candidate, rerun) for rerun in self.reruns]).T
+        straying = max(uncovered[self.as_logged].mean() - MOST_UNCOVERED / 2, 0)
+        ratios = np.minimum(np.log(costs / self.baselines), COLLAPSE)
+        return float(ratios.mean() + STRAYING_COST * straying)
 
     def _stretch(self, seed: int, traffic: float) -> Rerun:
         rerun = self.world.rerun(seed, traffic)
@@ -65,12 +67,13 @@ class Objective:
             rerun, requests=requests, order=rerun.order[part], outside=rerun.outside[part]
         )
 
-    def _cost(self, candidate: Candidate, rerun: Rerun) -> float:
+    def _run(self, candidate: Candidate, rerun: Rerun) -> tuple[float, float]:
+        """The cost, and the share of requests that met more load than the log covers."""
         proxy = candidate.proxy._replace(workers=candidate.workers or 1)
         outcome = self.world.run(rerun, candidate.program, proxy)
-        if outcome.burst:
-            return np.inf
-        return float(outcome.latency.mean() + self.failure_cost * outcome.failed.mean() + 1e-9)
+        cost = outcome.latency.mean() + self.failure_cost * outcome.failed.mean() + 1e-9
+        uncovered = (outcome.load > self.study.replayer.covered[outcome.server]).mean()
+        return np.inf if outcome.burst else cost, uncovered
 
 
 def stock_candidate(study: Study, stock: Stock) -> Candidate:
@@ -116,11 +119,11 @@ def tune_price(
 
 def tune_stock(objective: Objective, scores: Scores) -> Stock:
     """The plainest directive and weights that come within a near tie of the best."""
-    options = list(_stock_options(objective.study, scores))
-    costs = np.array(in_parallel(lambda stock: objective(objective.stock(stock)), options))
-    return options[
-        int((costs <= costs.min() + NEAR_TIE * np.array([not o.weights for o in options])).argmax())
-    ]
+    study = objective.study
+    options = list(_stock_options(study, scores))
+    costs = np.array(in_parallel(lambda stock: objective(stock_candidate(study, stock)), options))
+    plain = np.array([not stock.weights for stock in options])
+    return options[int((costs <= costs.min() + NEAR_TIE * plain).argmax())]
 
 
 def _stock_options(study: Study, scores: Scores) -> Iterator[Stock]:

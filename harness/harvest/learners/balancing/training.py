@@ -118,12 +118,14 @@ def _validate(
         return estimate.verdict == "supported" and (estimate.error_rate or 0) <= most_errors
 
     best = stock_spec(tuned)
-    if not sound(estimates[best]) or costs[best].mean() > costs["least_conn"].mean() + NEAR_TIE:
+    if not sound(estimates[best]) or np.median(costs[best] - costs["least_conn"]) > NEAR_TIE:
         best = "least_conn"
     gain, ratios = None, costs[LEARNED] - costs[best]
     if estimates[LEARNED].mean is not None and estimates[best].mean is not None:
         gain = Interval(*(-np.expm1(np.quantile(ratios, [0.5, 0.975, 0.025]))).tolist())
-    wins = sound(estimates[LEARNED]) and ratios.mean() < -NEAR_TIE and (ratios < 0).mean() >= WINS
+    # The verdict limits how often it may collapse, so here a collapse is just a bad rerun.
+    better = ratios.clip(-1, 1).mean() < -NEAR_TIE and (ratios < 0).mean() >= WINS
+    wins = better and sound(estimates[LEARNED])
     found = Evaluation(
         list(estimates.values()), LEARNED if wins else best, study.facts(), log_notes(study.log.log)
     )
