@@ -5,22 +5,40 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from harvest.cache import CACHE, digest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # numba notices a change to a function's own file, and not to the files whose code it calls.
-_CALLED_FROM_OTHER_FILES = ("policies/balancing.py", "replay/migration.py", "replay/models.py")
+_CALLED_FROM_OTHER_FILES = (
+    *(f"policies/{name}.py" for name in ("balancing", "eviction", "layers", "reuse")),
+    *(f"replay/{name}.py" for name in ("migration", "models")),
+)
 _FOLDER = (
     CACHE / f"numba-{digest(Path(__file__).parent / name for name in _CALLED_FROM_OTHER_FILES)}"
 )
 
 
 def compiled(function: F) -> F:
+    return _compile(function)
+
+
+def hot(function: F) -> F:
+    """A loop that allocates nothing, and so need not count references to its arrays."""
+    return _compile(function, _nrt=False)
+
+
+def inlined(function: F) -> F:
+    """A helper of `hot` loops. Only compiled code should call it."""
+    return register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function)
+
+
+def _compile(function: F, **options: Any) -> F:
     settings = vars(numba.config)
     usual, settings["CACHE_DIR"] = settings["CACHE_DIR"], str(_FOLDER)
     try:
-        return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+        return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
     finally:
         settings["CACHE_DIR"] = usual

@@ -2,10 +2,10 @@ import pytest
 
 from harvest import InputError
 from harvest.learners.greedy import time_to_next_access
-from harvest.logs.module import HEADER, SCHEMA, find_evictions, read_events
+from harvest.logs.module import find_evictions, read_events
 
-LOG = f"""{HEADER}
-{",".join(SCHEMA)}
+LOG = """# harvest module log, format 1
+event,clock,key,size,time_ms,idle,age,hits,frequency,propensity
 evict,10,1,100,,3,9,0,1,0.5
 spare,10,2,400,,1,5,2,3,
 evict,11,2,400,,2,6,2,3,0.5
@@ -37,7 +37,7 @@ def test_never_seen_again_is_the_best_reward_unless_the_log_ended_too_soon(evict
 
 
 @pytest.mark.parametrize(
-    "text", ["", "time,key,size\n1,a,2\n", LOG.replace("format 1", "format 2")]
+    "text", ["", "time,key,size\n1,a,2\n", LOG.replace("format 1", "format 3")]
 )
 def test_other_files_are_refused(tmp_path, text):
     (tmp_path / "other.log").write_text(text)

@@ -1,4 +1,4 @@
-"""Reads the Redis module's log into evictions, with rewards found by looking ahead."""
+"""Reads the Redis module's log into events, and into evictions with look-ahead rewards."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +8,18 @@ import polars as pl
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
-from harvest.policies.eviction import COUNTERS
+from harvest.logs.sources import Content, opened
+from harvest.logs.tables import first_lines
+from harvest.policies.formats.eviction import COUNTERS
 
-HEADER = "# harvest module log, format 1"
+TITLE = "# harvest module log, format "
+FORMATS = ("1", "2")
+EVENTS = pl.Enum(
+    ["hit", "miss", "read", "write", "found", "ttl", "remove", "expired", "evict", "spare", "lost"]
+)
+COUNTS = ("clock", "key", "size", "time_ms", "key_size", "ttl_ms", *COUNTERS[:-1])
 SCHEMA = pl.Schema(
-    {"event": pl.Enum(["hit", "miss", "write", "remove", "evict", "spare"])}
-    | dict.fromkeys(
-        ["clock", "key", "size", "time_ms", "idle", "age", "hits", "frequency"], pl.UInt64()
-    )
-    | {"propensity": pl.Float64()}
+    {"event": pl.String()} | dict.fromkeys(COUNTS, pl.UInt64()) | {"propensity": pl.Float64()}
 )
 
 
@@ -36,14 +39,30 @@ class Evictions:
 
 
 def read_events(path: str | Path) -> pl.DataFrame:
-    try:
-        title = pl.read_csv(path, has_header=False, separator="\t", n_rows=1, glob=False).item()
-        if title != HEADER:
-            raise InputError(f"{path} does not start with {HEADER!r}. Give the module's log.")
-        return pl.read_csv(path, skip_lines=1, schema=SCHEMA, glob=False)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"{path} cannot be read as the module's log: {cause}") from None
+    with opened(path, "the module's log") as content:
+        return scan_events(str(path), content).collect()
+
+
+def scan_events(source: str, content: Content) -> pl.LazyFrame:
+    """Either format, with all of SCHEMA's columns. A line that was cut short is left out."""
+    title, header, *_ = [*first_lines(content), "", ""]
+    if not title.startswith(TITLE):
+        raise InputError(f"{source} does not start with {TITLE + 'N'!r}. Give the module's log.")
+    if title.removeprefix(TITLE).strip(" ,") not in FORMATS:
+        raise InputError(f"{source} is a module log of a later format. Upgrade Harvest.")
+    names = header.strip().split(",")
+    if not {"event", "key", "size", "time_ms"} <= set(names):
+        raise InputError(f"{source}, line 2 is not the header of a module log. Give the whole log.")
+    schema = {name: SCHEMA.get(name, pl.String()) for name in names}
+    events = pl.scan_csv(content, skip_lines=1, schema=schema, glob=False)
+    # Redis may be killed in mid-line. Each event but a candidate's has a time after its size.
+    whole = (
+        pl.col("time_ms").is_not_null()
+        | pl.col("frequency").is_not_null()
+        | (pl.col("event") == "lost")
+    )
+    absent = {name: pl.lit(None, kind) for name, kind in SCHEMA.items() if name not in names}
+    return events.with_columns(**absent).filter(whole).with_columns(pl.col("event").cast(EVENTS))
 
 
 def find_evictions(events: pl.DataFrame) -> Evictions:
@@ -52,7 +71,8 @@ def find_evictions(events: pl.DataFrame) -> Evictions:
     read_at = pl.when(event.is_in(["hit", "miss"])).then("clock")
     candidates = (
         events.with_columns(next_read=read_at.backward_fill().over("key"))
-        .filter(event.is_in(["evict", "spare"]))
+        # Redis's own evictions have no propensity.
+        .filter((event == "spare") | ((event == "evict") & pl.col("propensity").is_not_null()))
         .with_columns(eviction=(event == "evict").cum_sum())
         .with_columns(samples=pl.len().over("eviction"))
         .filter(pl.col("samples") == pl.col("samples").max())
