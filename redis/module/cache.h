@@ -1,50 +1,28 @@
-/* The C interpreter of eviction policies. Its twin is harvest/policies/eviction.py.
- * It knows nothing of Redis, and allocates with malloc, which maxmemory does not count. */
+/* What a policy knows of a cache. With choice.c, this is the C interpreter of eviction policies,
+ * whose twin is harvest/policies/eviction.py. It knows nothing of Redis. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <sys/queue.h>
-
-#include "policy.h"
-
-typedef struct Item {
-    uint64_t key, stored, used;
-    uint32_t size, hits, frequency, name_length;
-    bool awaits_fill;
-    char *name; /* NULL unless the item is resident */
-    struct Item *next_in_bucket;
-    union {
-        size_t slot;            /* in Cache.resident */
-        TAILQ_ENTRY(Item) link; /* in Cache.absent */
-    };
-} Item;
+#include "index.h"
+#include "reuse.h"
 
 typedef struct {
     Policy policy;
     uint64_t clock;
-    Item **buckets;
-    size_t bucket_count;
-    Item **resident; /* an array, so that samples are exactly uniform */
-    size_t resident_count;
-    TAILQ_HEAD(, Item) absent; /* oldest first */
-    size_t absent_count;
-    size_t bytes;
+    Index index;
+    Id oldest, newest; /* of the remembered keys */
+    uint32_t aged_item, aged_ghost, hand;
+    uint8_t model, models; /* the mark of up-to-date items, and how many models there have been */
+    Trends trends;
 } Cache;
 
-/* The candidates are the first `candidates` of Cache.resident, until the cache next changes. */
-typedef struct {
-    Item *victim;
-    size_t candidates;
-    double propensity;
-} Choice;
-
 void cache_init(Cache *cache, const Policy *policy);
+/* Items are brought up to date with the new policy as they are met. */
+void cache_set_policy(Cache *cache, const Policy *policy);
+void cache_update_item(Cache *cache, Item *item);
+/* NULL unless the key is resident. */
 Item *cache_find(const Cache *cache, uint64_t key);
-const Item *cache_read(Cache *cache, uint64_t key);
-void cache_write(Cache *cache, uint64_t key, const char *name, size_t name_length, size_t size);
-/* The item must be resident, and may be freed. */
+/* Returns the item, or NULL on a miss. */
+Item *cache_read(Cache *cache, uint64_t key);
+/* An item that was not resident has no name yet. */
+Item *cache_write(Cache *cache, uint64_t key, uint32_t size);
 void cache_remove(Cache *cache, Item *item);
-/* The cache must not be empty. `draw` is uniform on [0, 1). */
-Choice cache_choose(Cache *cache, double (*draw)(void));
-void cache_counters(const Cache *cache, const Item *item, uint64_t counters[COUNTERS]);

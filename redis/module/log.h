@@ -1,12 +1,28 @@
 /* The module's log: CSV of accesses and evictions, with keyed hashes in place of keys.
- * Until log_open succeeds, the other functions do nothing. */
+ * The server only puts rows in a ring. A thread writes them, and rows that find the ring full
+ * are counted and dropped. Until log_open succeeds, the other functions do nothing. */
 #pragma once
 
-#include "cache.h"
+#include "choice.h"
 
-/* Returns NULL, or why not. Never overwrites: each start hashes keys with a new secret. */
-const char *log_open(const char *path);
-void log_access(const char *event, uint64_t clock, uint64_t key, size_t size);
-void log_eviction(const Cache *cache, Choice choice);
-void log_flush(void);
-bool log_failed(void);
+typedef enum { HIT, MISS, WRITE, FOUND, TTL, REMOVE, EXPIRED, EVICT, SPARE, LOST } Happening;
+enum { NO_TTL = -1 };
+
+typedef struct {
+    const char *state;
+    uint64_t bytes, lost_rows, buffer_bytes;
+    bool failed;
+} LogStatus;
+
+extern bool logging;
+
+/* Returns NULL, or why not. The file stops growing at `limit` bytes. */
+const char *log_open(const char *path, uint64_t limit);
+/* Writes what is left. False if the disk does not answer, and the thread is still running. */
+bool log_close(void);
+/* Reads the time for the rows that follow. */
+void log_tick(void);
+void log_event(Happening, uint64_t clock, uint64_t key, uint32_t size, uint16_t key_size,
+               long long ttl_ms);
+void log_eviction(const Cache *cache, const Choice *choice);
+LogStatus log_status(void);

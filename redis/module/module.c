@@ -1,175 +1,186 @@
-/* loadmodule harvest.so policy FILE [log FILE] [seed N]
- * Evicts string keys by a policy file, just before Redis would evict by its own policy. */
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-#include <sys/random.h>
+/* Loading and unloading, and when each part runs.
+ *
+ * Hooks take notes (notes.c). Between commands, the notes update the interpreter (keyspace.c),
+ * and keys are evicted if memory is nearly full (evict.c). That happens on each turn of the event
+ * loop, and before a command if the turn's writes would otherwise start Redis's own eviction,
+ * which stays on as the backstop. */
+#include "evict.h"
+#include "keyspace.h"
+#include "options.h"
+#include "server.h"
+#include "swap.h"
+#include "valkey.h"
 
-#include "log.h"
-#include "redis_api.h"
-#include "siphash.h"
+#define EXPORTED __attribute__((visibility("default")))
+/* Redis's own eviction starts at 1. */
+#define URGENT_RATIO 0.9998f
+enum { NOTES_WORTH_A_CALL = 256, MOST_CALLS = 4 };
 
-/* Redis's own eviction starts at 1, and stays on as the backstop. */
-#define EVICT_ABOVE 0.999f
-
-static Cache cache;
 static Context *detached;
-static uint64_t secret[2];
-static unsigned short random_state[3];
-static unsigned long long evictions;
+static bool counts_metadata, listening, loading;
 
-static double draw(void) { return erand48(random_state); }
-
-static uint64_t hash_of(const String *name) {
-    size_t length;
-    const char *bytes = redis.StringPtrLen(name, &length);
-    return siphash(secret, bytes, length);
+static unsigned tend(Context *context, bool evict) {
+    keyspace_catch_up(context);
+    return evict && swap_has_policy() ? evict_to_target(context) : 0;
 }
 
-static void forget(Item *item) {
-    log_access("remove", cache.clock, item->key, item->size);
-    cache_remove(&cache, item);
+static int evict_command(Context *context, String **arguments, int count) {
+    (void)arguments, (void)count;
+    int callers_database = redis.GetSelectedDb(context);
+    unsigned evicted = tend(context, true);
+    redis.SelectDb(context, callers_database);
+    return redis.ReplyWithLongLong(context, evicted);
 }
 
-static bool must_evict(Context *context) {
-    return cache.resident_count > 0 && redis.GetUsedMemoryRatio() > EVICT_ABOVE &&
-           !(redis.GetContextFlags(context) & (IN_LUA | IN_EXEC | IS_REPLICA | IS_LOADING)) &&
-           !redis.AvoidReplicaTraffic();
+static bool urgent(void) {
+    return redis.GetUsedMemoryRatio() > URGENT_RATIO && swap_has_policy() &&
+           cache.index.items.count + notes.queue.count > 0 && !server_forbids_eviction(detached);
 }
 
-static void evict_one(Context *context) {
-    Choice choice = cache_choose(&cache, draw);
-    log_eviction(&cache, choice);
-    String *name = redis.CreateString(context, choice.victim->name, choice.victim->name_length);
-    cache_remove(&cache, choice.victim);
-    Key *key = redis.OpenKey(context, name, OPEN_WRITE | OPEN_NO_TOUCH);
-    bool is_string = redis.KeyType(key) == TYPE_STRING;
-    if (is_string) redis.DeleteKey(key);
-    redis.CloseKey(key);
-    if (is_string) {
-        redis.Replicate(context, "DEL", "s", name);
-        redis.NotifyKeyspaceEvent(context, ON_EVICTED, "evicted", name);
-        evictions++;
-    }
-    redis.FreeString(context, name);
-}
-
-/* Deleting and replicating are safe only inside a command, so the filter calls this one. */
-static int evict_command(Context *context, String **, int) {
-    unsigned long long before = evictions;
-    while (must_evict(context)) evict_one(context);
-    return redis.ReplyWithLongLong(context, evictions - before);
-}
-
-static int keys_read_by(Filter *filter) {
-    size_t length;
-    const char *command = redis.StringPtrLen(redis.CommandFilterArgGet(filter, 0), &length);
-    int arguments = redis.CommandFilterArgsCount(filter) - 1;
-    if (strcasecmp(command, "mget") == 0) return arguments;
-    return arguments > 0 && (strcasecmp(command, "get") == 0 || strcasecmp(command, "getex") == 0);
-}
-
-/* Runs before each command and before Redis's eviction. Redis has no notification for a hit. */
+/* Redis sends a deletion on only from inside a command, so the filter calls the module's own. */
 static void before_command(Filter *filter) {
-    if (must_evict(detached)) {
+    if (loading) return;
+    for (int calls = 0; calls < MOST_CALLS; calls++) {
+        if (notes.queue.count < NOTES_WORTH_A_CALL && !urgent()) break;
+        if (!server_between_commands(detached)) break;
         Reply *reply = redis.Call(detached, "harvest.evict", "!");
         if (reply) redis.FreeCallReply(reply);
     }
-    for (int i = 1, keys = keys_read_by(filter); i <= keys; i++) {
-        const Item *item = cache_read(&cache, hash_of(redis.CommandFilterArgGet(filter, i)));
-        log_access(item->name ? "hit" : "miss", cache.clock, item->key, item->size);
-    }
+    note_command(filter);
+    if (redis.is_valkey) valkey_before_command(filter);
 }
 
 static int on_key_event(Context *context, int type, const char *event, String *name) {
-    if (strcmp(event, "expire") == 0 || strcmp(event, "persist") == 0) return OK;
-    uint64_t hash = hash_of(name);
-    bool gone = type & (ON_EXPIRED | ON_EVICTED) || strcmp(event, "del") == 0;
-    Key *key = gone ? NULL : redis.OpenKey(context, name, OPEN_READ | OPEN_NO_TOUCH);
-    if (redis.KeyType(key) == TYPE_STRING) {
-        size_t length, size = redis.ValueLength(key);
-        const char *bytes = redis.StringPtrLen(name, &length);
-        cache_write(&cache, hash, bytes, length, size);
-        log_access("write", cache.clock, hash, size);
-    } else {
-        Item *item = cache_find(&cache, hash);
-        if (item && item->name) forget(item);
-    }
-    redis.CloseKey(key);
+    if (!loading) note_key_event(context, type, event, name);
+    if (redis.is_valkey) valkey_after_key_event(context, event);
     return OK;
 }
 
-static void on_server_event(Context *, Event event, uint64_t, void *) {
-    if (event.id == EVENT_FLUSH)
-        while (cache.resident_count > 0) forget(cache.resident[0]);
-    log_flush();
+/* Not at load: the append-only file is replayed after that, unfiltered (see valkey.h). */
+static void start_listening(Context *context) {
+    int changes = ON_WRITE | ON_EXPIRED | ON_EVICTED | ON_MISS;
+    redis.SubscribeToKeyspaceEvents(context, changes, on_key_event);
+    keyspace_start_scan(context);
+    listening = true;
 }
 
-static void on_info(Info *info, int) {
+/* Evicts after the sleep, when the last turn's replies no longer take memory. */
+static void on_loop(Context *context, Event event, uint64_t phase, void *data) {
+    (void)event, (void)data;
+    if (loading) return;
+    if (!listening) start_listening(context);
+    if (notes.queue.count || phase == AFTER_SLEEP) tend(context, phase == AFTER_SLEEP);
+}
+
+static void on_server_event(Context *context, Event event, uint64_t subevent, void *data) {
+    if (event.id == EVENT_CONFIG) {
+        server_read_memory_settings(context);
+    } else if (event.id == EVENT_MODULE) {
+        server_module_changed(((ModuleChange *)data)->name, subevent == MODULE_LOADED);
+    } else if (event.id == EVENT_SHUTDOWN) {
+        log_close();
+    } else {
+        if (event.id == EVENT_LOADING) loading = subevent < LOADING_ENDED;
+        if (!loading) keyspace_start_scan(context);
+    }
+}
+
+static void on_info(Info *info, int for_crash_report) {
+    const char *idle = for_crash_report ? NULL : server_forbids_eviction(detached);
+    LogStatus log = log_status();
     redis.InfoAddSection(info, "");
+    redis.InfoAddFieldCString(info, "state", !swap_has_policy() ? "no_policy" : idle ?: "active");
     redis.InfoAddFieldULongLong(info, "evictions", evictions);
-    redis.InfoAddFieldULongLong(info, "resident_keys", cache.resident_count);
-    redis.InfoAddFieldULongLong(info, "remembered_keys", cache.absent_count);
-    redis.InfoAddFieldULongLong(info, "metadata_bytes", cache.bytes);
-    redis.InfoAddFieldULongLong(info, "log_failed", log_failed());
+    redis.InfoAddFieldULongLong(info, "resident_keys", cache.index.items.count);
+    redis.InfoAddFieldULongLong(info, "remembered_keys", cache.index.ghosts.count);
+    redis.InfoAddFieldULongLong(info, "metadata_bytes", allocated_bytes);
+    redis.InfoAddFieldULongLong(info, "metadata_counted", counts_metadata);
+    redis.InfoAddFieldULongLong(info, "scanning", keyspace_scanning());
+    redis.InfoAddFieldULongLong(info, "other_modules", server.other_modules);
+    redis.InfoAddFieldCString(info, "log_state", log.state);
+    redis.InfoAddFieldULongLong(info, "log_bytes", log.bytes);
+    redis.InfoAddFieldULongLong(info, "log_lost_rows", log.lost_rows);
+    redis.InfoAddFieldULongLong(info, "log_buffer_bytes", log.buffer_bytes);
+    redis.InfoAddFieldULongLong(info, "log_failed", log.failed);
 }
 
-/* The filter is not told which database a command is for. */
-static bool has_one_database(Context *context) {
-    Reply *reply = redis.Call(context, "CONFIG", "cc", "GET", "databases");
-    if (!reply) return false;
-    size_t length = 0;
-    Reply *value = redis.CallReplyArrayElement(reply, 1);
-    const char *count = value ? redis.CallReplyStringPtr(value, &length) : NULL;
-    bool one = length == 1 && *count == '1';
-    redis.FreeCallReply(reply);
-    return one;
+static void free_metadata(void) {
+    index_free(&cache.index);
+    array_free(&notes.queue);
+    swap_free();
 }
 
 static int refuse(Context *context, const char *subject, const char *cause) {
-    redis.Log(context, "warning", "%s: %s", subject, cause);
+    redis.Log(context, "warning", "Refusing to load: %s%s%s.", subject, *subject ? ": " : "", cause);
+    free_metadata();
     return FAILED;
 }
 
 static int configure(Context *context, String **arguments, int count) {
-    const char *policy_path = NULL, *log_path = NULL, *seed = NULL, *error;
-    bool understood = count % 2 == 0;
-    for (int i = 0; i + 1 < count; i += 2) {
-        const char *name = redis.StringPtrLen(arguments[i], NULL);
-        const char *value = redis.StringPtrLen(arguments[i + 1], NULL);
-        if (strcasecmp(name, "policy") == 0) policy_path = value;
-        else if (strcasecmp(name, "log") == 0) log_path = value;
-        else if (strcasecmp(name, "seed") == 0) seed = value;
-        else understood = false;
-    }
-    if (!understood || !policy_path)
-        return refuse(context, "arguments", "expected policy FILE [log FILE] [seed N]");
-    if (!has_one_database(context)) return refuse(context, "redis.conf", "set `databases 1`");
-    if (getentropy(secret, sizeof secret) || getentropy(random_state, sizeof random_state))
-        return refuse(context, "getentropy", "the system gave no random bytes");
-    if (seed) memcpy(random_state, &(uint64_t){strtoull(seed, NULL, 10)}, sizeof random_state);
-
-    Policy policy;
-    if ((error = policy_load(&policy, policy_path))) return refuse(context, policy_path, error);
-    if (log_path && (error = log_open(log_path))) return refuse(context, log_path, error);
-    cache_init(&cache, &policy);
+    Options options;
+    const char *error, *text = "";
+    size_t length = 0;
+    if ((error = read_options(&options, arguments, count)) || (error = server_inspect(context)))
+        return refuse(context, "", error);
+    if ((counts_metadata = options.count_metadata))
+        allocator = (Allocator){redis.Alloc, redis.Free, redis.MallocSize};
+    evict_seed(options.seed);
+    cache_init(&cache, &(Policy){0});
+    if (!notes_init(&cache)) return refuse(context, "", "the system gave no random bytes");
+    if ((options.policy && (error = policy_read(options.policy, &text, &length))) ||
+        (error = swap_policy(text, length)))
+        return refuse(context, options.policy, error);
+    if (options.log && (error = log_open(options.log, options.log_limit)))
+        return refuse(context, options.log, error);
     return OK;
 }
 
-__attribute__((visibility("default"))) int RedisModule_OnLoad(Context *context, String **arguments,
-                                                              int count) {
-    if (!bind_redis_api(context)) return FAILED;
-    redis.SetModuleAttribs(context, "harvest", 1, API_VERSION);
-    if (redis.CreateCommand(context, "harvest.evict", evict_command, "write", 0, 0, 0) != OK ||
-        configure(context, arguments, count) != OK)
+static bool add_command(Context *context, const char *name, Command *command, const char *flags) {
+    return redis.CreateCommand(context, name, command, flags, 0, 0, 0) == OK;
+}
+
+EXPORTED int RedisModule_OnLoad(Context *context, String **arguments, int count) {
+    /* A second MODULE LOAD of this file shares the first one's variables. */
+    if (detached) {
+        redis.Log(context, "warning", "Refusing to load: harvest is loaded already.");
         return FAILED;
+    }
+    bool complete = bind_redis_api(context);
+    redis.SetModuleAttribs(context, "harvest", 2, API_VERSION);
+    if (!complete) return refuse(context, "", "the module needs Redis 7.0 or later, or Valkey");
+    if (!add_command(context, "harvest.evict", evict_command, "write admin deny-script") ||
+        !add_command(context, "harvest.policy", policy_command, "admin deny-script allow-stale"))
+        return refuse(context, "", "harvest is loaded already");
+    if (redis.is_valkey)
+        redis.CreateCommand(context, "harvest.copy", copy_command, "write deny-oom", 1, 2, 1);
+    if (configure(context, arguments, count) != OK) return FAILED;
+
+    /* Nothing below fails. Redis does not undo all of it for a module that refuses to load. */
+    redis.SetModuleOptions(context, NO_IMPLICIT_SIGNAL | HANDLES_ASYNC_LOAD);
     detached = redis.GetDetachedThreadSafeContext(context);
     redis.RegisterCommandFilter(context, before_command, FILTER_NOT_SELF);
     redis.RegisterInfoFunc(context, on_info);
-    int events = ON_GENERIC | ON_STRING | ON_EXPIRED | ON_EVICTED | ON_LOADED;
-    redis.SubscribeToKeyspaceEvents(context, events, on_key_event);
-    redis.SubscribeToServerEvent(context, (Event){EVENT_FLUSH, 1}, on_server_event);
-    redis.SubscribeToServerEvent(context, (Event){EVENT_SHUTDOWN, 1}, on_server_event);
-    redis.SubscribeToServerEvent(context, (Event){EVENT_CRON, 1}, on_server_event);
+    redis.SubscribeToServerEvent(context, (Event){EVENT_LOOP, 1}, on_loop);
+    const int events[] = {EVENT_FLUSH,  EVENT_LOADING, EVENT_SWAP_DATABASES,
+                          EVENT_CONFIG, EVENT_MODULE,  EVENT_SHUTDOWN};
+    for (size_t i = 0; i < sizeof events / sizeof *events; i++)
+        redis.SubscribeToServerEvent(context, (Event){events[i], 1}, on_server_event);
+    return OK;
+}
+
+/* Redis itself refuses while a scan's timer is set. */
+EXPORTED int RedisModule_OnUnload(Context *context) {
+    if (!log_close()) {
+        redis.Log(context, "warning", "The log's disk does not answer. Try again later.");
+        return FAILED;
+    }
+    for (uint32_t i = 0; i < notes.queue.count; i++) {
+        String *name = AT(Note, &notes.queue, i)->name;
+        if (name) redis.FreeString(NULL, name);
+    }
+    free_metadata();
+    redis.FreeThreadSafeContext(detached);
+    detached = NULL;
+    listening = false;
     return OK;
 }

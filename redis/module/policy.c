@@ -1,75 +1,19 @@
 #include "policy.h"
 
 #include <errno.h>
+#include <float.h>
 #include <math.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum { MAX_FILE_BYTES = 65536, DEFAULT_HISTORY = 4, MAX_HISTORY = 64 };
+#include "json.h"
+
+enum { MAX_FILE_BYTES = 65536, DEFAULT_HISTORY = 4 };
 
 static const char *const FEATURES[2 * COUNTERS] = {
     "idle",     "age",     "hits",     "frequency",     "size",
     "log_idle", "log_age", "log_hits", "log_frequency", "log_size",
 };
-
-/* Reads just the JSON that a policy can hold. After the first error, every list looks empty. */
-typedef struct {
-    const char *at;
-    const char *error;
-} Reader;
-
-static void require(Reader *in, bool holds, const char *error) {
-    if (!holds && !in->error) in->error = error;
-}
-
-static void skip_space(Reader *in) { in->at += strspn(in->at, " \t\r\n"); }
-
-static bool take(Reader *in, const char *token) {
-    skip_space(in);
-    if (strncmp(in->at, token, strlen(token)) != 0) return false;
-    in->at += strlen(token);
-    return true;
-}
-
-static void expect(Reader *in, const char *token) { require(in, take(in, token), "invalid JSON"); }
-
-static bool take_string(Reader *in, const char *text) {
-    char quoted[32];
-    snprintf(quoted, sizeof quoted, "\"%s\"", text);
-    return take(in, quoted);
-}
-
-static bool take_key(Reader *in, const char *key) {
-    if (!take_string(in, key)) return false;
-    expect(in, ":");
-    return true;
-}
-
-/* Steps to element `index` of a list or an object. False at its end. */
-static bool next(Reader *in, int index, const char *open, const char *close) {
-    if (index == 0) expect(in, open);
-    if (in->error || take(in, close)) return false;
-    if (index > 0) expect(in, ",");
-    return !in->error;
-}
-
-static double read_number(Reader *in) {
-    skip_space(in);
-    char *end;
-    double value = strtod(in->at, &end);
-    bool decimal = end > in->at && end == in->at + strspn(in->at, "0123456789+-.eE");
-    require(in, decimal && isfinite(value), "expected a number");
-    in->at = end;
-    return value;
-}
-
-static int read_integer(Reader *in, int least, int most, const char *error) {
-    double value = read_number(in);
-    require(in, value >= least && value <= most && value == floor(value), error);
-    return in->error ? least : (int)value;
-}
 
 static void read_features(Reader *in, Term *term) {
     for (term->factors = 0; next(in, term->factors, "[", "]"); term->factors++) {
@@ -88,7 +32,7 @@ static void read_score(Reader *in, Policy *policy) {
         if (in->error) return;
         Term term = {.weight = NAN};
         for (int i = 0; next(in, i, "{", "}"); i++) {
-            if (take_key(in, "weight")) term.weight = read_number(in);
+            if (take_key(in, "weight")) term.weight = read_number(in, -DBL_MAX, DBL_MAX, NULL);
             else if (take_key(in, "features")) read_features(in, &term);
             else require(in, false, "unknown key in a term");
         }
@@ -99,10 +43,89 @@ static void read_score(Reader *in, Policy *policy) {
 
 static void read_rule(Reader *in, Policy *policy) {
     for (int i = 0; next(in, i, "{", "}"); i++) {
-        if (take_key(in, "kind")) require(in, take_string(in, "lowest"), "unknown rule");
-        else if (take_key(in, "samples"))
+        if (take_key(in, "kind")) {
+            policy->sweeps = take_string(in, "sweep");
+            require(in, policy->sweeps || take_string(in, "lowest"), "unknown rule");
+        } else if (take_key(in, "samples")) {
             policy->samples = read_integer(in, 1, MAX_SAMPLES, "samples must be from 1 to 64");
-        else require(in, false, "unknown key in the rule");
+        } else {
+            require(in, false, "unknown key in the rule");
+        }
+    }
+}
+
+/* Steps through an object that must have all `required` of its `keys`, the first ones, and no
+ * others. Returns the index of each key in turn, and then -1. `seen` starts as 0. */
+static int next_key(Reader *in, const char *const *keys, int required, unsigned *seen) {
+    if (!next(in, *seen != 0, "{", "}")) {
+        require(in, (~*seen & ((1u << required) - 1)) == 0, "the reuse model lacks a key");
+        return -1;
+    }
+    int key = 0;
+    while (keys[key] && !take_key(in, keys[key])) key++;
+    require(in, keys[key] && !(*seen & 1u << key), "unknown or repeated key in the reuse model");
+    *seen |= 1u << key;
+    return in->error ? -1 : key;
+}
+
+#define OUT_OF_RANGE "a number in the reuse model is out of range"
+
+static float read_weight(Reader *in) { return read_number(in, -1e6, 1e6, OUT_OF_RANGE); }
+
+static void read_weights(Reader *in, float *weights, int count, int stride) {
+    int i = 0;
+    for (; next(in, i, "[", "]") && i < count; i++) weights[i * stride] = read_weight(in);
+    require(in, i == count && in->at[-1] == ']', "a list in the reuse model has the wrong length");
+}
+
+static void read_units(Reader *in, Model *model) {
+    static const char *const KEYS[] = {"bias", "inputs", "knots", NULL};
+    for (int unit = 0; next(in, unit, "[", "]"); unit++) {
+        require(in, unit < MAX_UNITS, "the reuse model has more than 32 units");
+        unsigned seen = 0;
+        for (int key; (key = next_key(in, KEYS, 3, &seen)) >= 0;) {
+            if (key == 0) model->biases[unit] = read_weight(in);
+            else if (key == 2) read_weights(in, model->knot_weights[unit], KNOTS, 1);
+            else read_weights(in, (float *)model->input_weights + unit, INPUTS, MAX_UNITS);
+        }
+    }
+}
+
+static void read_cohorts(Reader *in, Model *model) {
+    static const char *const KEYS[] = {"shift", "least_gap", "keep", "own", "earlier", NULL};
+    unsigned seen = 0;
+    for (int key; (key = next_key(in, KEYS, 5, &seen)) >= 0;) {
+        switch (key) {
+        case 0: model->shift = read_integer(in, 4, 30, OUT_OF_RANGE); break;
+        case 1: model->least_gap = read_integer(in, 0, INT32_MAX, OUT_OF_RANGE); break;
+        case 2: model->keep = read_number(in, 0, 1, OUT_OF_RANGE); break;
+        case 3: model->own = read_weight(in); break;
+        case 4: model->earlier = read_weight(in); break;
+        }
+    }
+}
+
+static void read_model(Reader *in, Model *model) {
+    static const char *const KEYS[] = {
+        "recent_span", "lasting_span", "first_gap",    "low",      "high",    "units",
+        "knots",       "first_knot",   "knot_spacing", "overhead", "cohorts", NULL,
+    };
+    *model = (Model){.shift = 30, .least_gap = UINT32_MAX};
+    unsigned seen = 0;
+    for (int key; (key = next_key(in, KEYS, 10, &seen)) >= 0;) {
+        switch (key) {
+        case 0: model->recent_span = read_number(in, 1, 0x1p31, OUT_OF_RANGE); break;
+        case 1: model->lasting_span = read_number(in, 1, 0x1p31, OUT_OF_RANGE); break;
+        case 2: model->first_gap = read_number(in, 0, 31, OUT_OF_RANGE) * GAP_STEPS; break;
+        case 3: read_weights(in, model->low, INPUTS, 1); break;
+        case 4: read_weights(in, model->high, INPUTS, 1); break;
+        case 5: read_units(in, model); break;
+        case 6: read_weights(in, model->knots, KNOTS, 1); break;
+        case 7: model->first_knot = read_number(in, 0, 31, OUT_OF_RANGE); break;
+        case 8: model->knot_spacing = read_number(in, 0.125, 8, OUT_OF_RANGE); break;
+        case 9: model->overhead = read_integer(in, 0, 1 << 20, OUT_OF_RANGE); break;
+        case 10: if (!take(in, "null")) read_cohorts(in, model);
+        }
     }
 }
 
@@ -117,46 +140,33 @@ static void read_policy(Reader *in, Policy *policy) {
         else if (take_key(in, "score")) read_score(in, policy);
         else if (take_key(in, "rule")) read_rule(in, policy);
         else if (take_key(in, "history"))
-            policy->history = read_integer(in, 0, MAX_HISTORY, "history must be from 0 to 64");
-        else require(in, false, "unknown key");
+            policy->history = read_number(in, 0, MAX_HISTORY, "history must be from 0 to 64");
+        else if (!take_key(in, "reuse")) require(in, false, "unknown key");
+        else if ((policy->has_model = !take(in, "null"))) read_model(in, &policy->model);
     }
-    skip_space(in);
-    require(in, *in->at == '\0', "invalid JSON");
+    read_end(in);
     require(in, for_redis && policy->terms >= 0 && policy->samples > 0,
             "system, score and rule.samples are required");
+    require(in, !policy->has_model || (policy->terms == 0 && policy->sweeps),
+            "a policy with `reuse` has an empty `score` and the rule `sweep`");
 }
 
-const char *policy_load(Policy *policy, const char *path) {
-    static char text[MAX_FILE_BYTES + 1];
-    FILE *file = fopen(path, "r");
-    if (!file) return strerror(errno);
-    size_t length = fread(text, 1, sizeof text, file);
-    fclose(file);
+const char *policy_parse(Policy *policy, const char *text, size_t length) {
     if (length > MAX_FILE_BYTES) return "larger than 64 KiB";
-    text[length] = '\0';
+    if (strlen(text) != length) return "invalid JSON";
     Reader in = {.at = text};
     read_policy(&in, policy);
     return in.error;
 }
 
-/* Most counts are small, and a logarithm costs more than the rest of a score. */
-static double log_count(uint64_t count) {
-    static double known[16384];
-    if (count >= sizeof known / sizeof *known) return log1p((double)count);
-    if (known[count] == 0) known[count] = log1p((double)count);
-    return known[count];
-}
-
-double policy_score(const Policy *policy, const uint64_t counters[COUNTERS]) {
-    double total = 0;
-    for (const Term *term = policy->score; term < policy->score + policy->terms; term++) {
-        double value = term->weight;
-        for (int i = 0; i < term->factors; i++) {
-            int feature = term->features[i];
-            value *= feature < COUNTERS ? (double)counters[feature]
-                                        : log_count(counters[feature - COUNTERS]);
-        }
-        total += value;
-    }
-    return total;
+const char *policy_read(const char *path, const char **text, size_t *length) {
+    static char contents[MAX_FILE_BYTES + 2];
+    FILE *file = fopen(path, "r");
+    if (!file) return strerror(errno);
+    *length = fread(contents, 1, MAX_FILE_BYTES + 1, file);
+    const char *error = ferror(file) ? strerror(errno) : *length ? NULL : "the file is empty";
+    fclose(file);
+    contents[*length] = '\0';
+    *text = contents;
+    return error;
 }

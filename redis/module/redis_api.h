@@ -1,4 +1,5 @@
-/* The part of the Redis module API that this module uses. No package ships Redis's own header. */
+/* The part of the Redis module API that this module uses. No package ships Redis's own header.
+ * Valkey answers to the same names. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,68 +7,111 @@
 #include <stdint.h>
 
 typedef struct Context Context;
+typedef struct Cursor Cursor;
 typedef struct Filter Filter;
 typedef struct Info Info;
 typedef struct Key Key;
 typedef struct Reply Reply;
+typedef struct ServerInfo ServerInfo;
 typedef struct String String;
 typedef struct {
     uint64_t id, version;
 } Event;
+typedef struct {
+    uint64_t version, flags, id;
+    char address[46];
+    uint16_t port, database;
+} ClientInfo;
+typedef struct {
+    uint64_t version;
+    const char *name;
+} ModuleChange;
 
 enum { OK = 0, FAILED = 1, API_VERSION = 1 };
-enum { OPEN_READ = 1 << 0, OPEN_WRITE = 1 << 1, OPEN_NO_TOUCH = 1 << 16 };
-enum { TYPE_STRING = 1 };
-enum { IN_LUA = 1 << 0, IN_EXEC = 1 << 1, IS_REPLICA = 1 << 3, IS_LOADING = 1 << 13 };
-enum { ON_GENERIC = 1 << 2, ON_STRING = 1 << 3 };
-enum { ON_EXPIRED = 1 << 8, ON_EVICTED = 1 << 9, ON_LOADED = 1 << 12 };
+enum { NO_IMPLICIT_SIGNAL = 1 << 1, HANDLES_ASYNC_LOAD = 1 << 2 };
+enum { OPEN_WRITE = 1 << 1, OPEN_NO_TOUCH = 1 << 16 };
+enum { TYPE_NONE = 0, TYPE_STRING = 1 };
+enum { IN_LUA = 1 << 0, IN_EXEC = 1 << 1, IS_REPLICA = 1 << 3, IN_CLUSTER = 1 << 5 };
+enum { FROM_PRIMARY = 1 << 12, IS_LOADING = 1 << 13 | 1 << 23 };
+/* Generic commands, strings, lists, sets, hashes, sorted sets, streams and modules' types. */
+enum { ON_WRITE = 1 << 2 | 1 << 3 | 1 << 4 | 1 << 5 | 1 << 6 | 1 << 7 | 1 << 10 | 1 << 13 };
+enum { ON_EXPIRED = 1 << 8, ON_EVICTED = 1 << 9, ON_MISS = 1 << 11 };
 enum { FILTER_NOT_SELF = 1 << 0 };
-enum { EVENT_FLUSH = 2, EVENT_SHUTDOWN = 5, EVENT_CRON = 8 };
+enum { EVENT_FLUSH = 2, EVENT_LOADING = 3, EVENT_SHUTDOWN = 5, EVENT_MODULE = 9 };
+enum { EVENT_SWAP_DATABASES = 11, EVENT_LOOP = 15, EVENT_CONFIG = 16 };
+enum { MODULE_LOADED = 0, AFTER_SLEEP = 1, LOADING_ENDED = 3 };
+
+typedef int Command(Context *, String **arguments, int count);
+typedef int KeyHook(Context *, int type, const char *event, String *name);
+typedef void EventHook(Context *, Event, uint64_t subevent, void *data);
+typedef void ScanHook(Context *, String *name, Key *, void *data);
 
 #define REDIS_API(X)                                                                               \
+    X(void *, Alloc, size_t)                                                                       \
     X(int, AvoidReplicaTraffic, void)                                                              \
     X(Reply *, Call, Context *, const char *command, const char *format, ...)                      \
     X(Reply *, CallReplyArrayElement, Reply *, size_t index)                                       \
+    X(long long, CallReplyInteger, Reply *)                                                        \
+    X(size_t, CallReplyLength, Reply *)                                                            \
     X(const char *, CallReplyStringPtr, Reply *, size_t *length)                                   \
     X(void, CloseKey, Key *)                                                                       \
     X(String *, CommandFilterArgGet, Filter *, int index)                                          \
+    X(int, CommandFilterArgReplace, Filter *, int index, String *)                                 \
     X(int, CommandFilterArgsCount, Filter *)                                                       \
-    X(int, CreateCommand, Context *, const char *name, int (*)(Context *, String **, int),         \
-      const char *flags, int first_key, int last_key, int key_step)                                \
+    X(int, CreateCommand, Context *, const char *, Command *, const char *flags, int, int, int)    \
     X(String *, CreateString, Context *, const char *, size_t length)                              \
+    X(uint64_t, CreateTimer, Context *, long long ms, void (*)(Context *, void *), void *data)     \
     X(int, DeleteKey, Key *)                                                                       \
+    X(void, Free, void *)                                                                          \
     X(void, FreeCallReply, Reply *)                                                                \
+    X(void, FreeServerInfo, Context *, ServerInfo *)                                               \
     X(void, FreeString, Context *, String *)                                                       \
+    X(void, FreeThreadSafeContext, Context *)                                                      \
+    X(int, GetClientInfoById, ClientInfo *, uint64_t id)                                           \
     X(int, GetContextFlags, Context *)                                                             \
     X(Context *, GetDetachedThreadSafeContext, Context *)                                          \
+    X(long long, GetExpire, Key *)                                                                 \
+    X(int, GetNotifyKeyspaceEvents, void)                                                          \
+    X(int, GetSelectedDb, Context *)                                                               \
+    X(ServerInfo *, GetServerInfo, Context *, const char *section)                                 \
     X(float, GetUsedMemoryRatio, void)                                                             \
+    X(int, InfoAddFieldCString, Info *, const char *name, const char *)                            \
     X(int, InfoAddFieldULongLong, Info *, const char *name, unsigned long long)                    \
     X(int, InfoAddSection, Info *, const char *name)                                               \
     X(int, KeyType, Key *)                                                                         \
     X(void, Log, Context *, const char *level, const char *format, ...)                            \
+    X(size_t, MallocSize, void *)                                                                  \
+    X(uint64_t, MonotonicMicroseconds, void)                                                       \
     X(int, NotifyKeyspaceEvent, Context *, int type, const char *event, String *key)               \
     X(Key *, OpenKey, Context *, String *name, int mode)                                           \
     X(void *, RegisterCommandFilter, Context *, void (*)(Filter *), int flags)                     \
     X(int, RegisterInfoFunc, Context *, void (*)(Info *, int))                                     \
     X(int, Replicate, Context *, const char *command, const char *format, ...)                     \
+    X(int, ReplyWithCallReply, Context *, Reply *)                                                 \
+    X(int, ReplyWithError, Context *, const char *)                                                \
     X(int, ReplyWithLongLong, Context *, long long)                                                \
+    X(int, ReplyWithSimpleString, Context *, const char *)                                         \
+    X(int, ReplyWithStringBuffer, Context *, const char *, size_t length)                          \
+    X(int, Scan, Context *, Cursor *, ScanHook *, void *data)                                      \
+    X(Cursor *, ScanCursorCreate, void)                                                            \
+    X(void, ScanCursorDestroy, Cursor *)                                                           \
+    X(void, ScanCursorRestart, Cursor *)                                                           \
+    X(int, SelectDb, Context *, int database)                                                      \
+    X(const char *, ServerInfoGetFieldC, ServerInfo *, const char *field)                          \
     X(void, SetModuleAttribs, Context *, const char *name, int version, int api_version)           \
+    X(void, SetModuleOptions, Context *, int options)                                              \
+    X(int, SignalModifiedKey, Context *, String *name)                                             \
     X(const char *, StringPtrLen, const String *, size_t *length)                                  \
-    X(int, SubscribeToKeyspaceEvents, Context *, int types,                                        \
-      int (*)(Context *, int, const char *, String *))                                             \
-    X(int, SubscribeToServerEvent, Context *, Event, void (*)(Context *, Event, uint64_t, void *)) \
+    X(int, SubscribeToKeyspaceEvents, Context *, int types, KeyHook *)                             \
+    X(int, SubscribeToServerEvent, Context *, Event, EventHook *)                                  \
     X(size_t, ValueLength, Key *)
 
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
-static struct {
+extern struct RedisApi {
     REDIS_API(DECLARE)
+    uint64_t (*CommandFilterGetClientId)(Filter *); /* NULL before Redis 7.2 */
+    bool is_valkey;
 } redis;
 
-/* Redis puts its look-up function at the start of the context that it loads a module with. */
-static inline bool bind_redis_api(Context *context) {
-    int (*look_up)(const char *, void *) = *(int (**)(const char *, void *))context;
-    bool found = true;
-#define BIND(result, name, ...) found &= look_up("RedisModule_" #name, &redis.name) == OK;
-    REDIS_API(BIND)
-    return found;
-}
+/* False if the server lacks a function, which is then NULL. */
+bool bind_redis_api(Context *context);

@@ -1,8 +1,11 @@
 #include "siphash.h"
 
+#include <endian.h>
+#include <string.h>
+
 static uint64_t rotated(uint64_t word, int bits) { return word << bits | word >> (64 - bits); }
 
-static void mix(uint64_t v[4], int rounds) {
+static inline void mix(uint64_t v[4], int rounds) {
     while (rounds--) {
         v[0] += v[1];
         v[2] += v[3];
@@ -16,7 +19,7 @@ static void mix(uint64_t v[4], int rounds) {
     }
 }
 
-static void absorb(uint64_t v[4], uint64_t word) {
+static inline void absorb(uint64_t v[4], uint64_t word) {
     v[3] ^= word;
     mix(v, 2);
     v[0] ^= word;
@@ -25,14 +28,13 @@ static void absorb(uint64_t v[4], uint64_t word) {
 uint64_t siphash(const uint64_t secret[2], const char *data, size_t length) {
     uint64_t v[4] = {secret[0] ^ 0x736f6d6570736575, secret[1] ^ 0x646f72616e646f6d,
                      secret[0] ^ 0x6c7967656e657261, secret[1] ^ 0x7465646279746573};
-    uint64_t word = 0;
-    for (size_t i = 0; i < length; i++) {
-        word |= (uint64_t)(unsigned char)data[i] << 8 * (i % 8);
-        if (i % 8 == 7) {
-            absorb(v, word);
-            word = 0;
-        }
+    uint64_t word;
+    size_t i = 0;
+    for (; i + 8 <= length; i += 8) {
+        memcpy(&word, data + i, 8);
+        absorb(v, le64toh(word));
     }
+    for (word = 0; i < length; i++) word |= (uint64_t)(unsigned char)data[i] << 8 * (i % 8);
     absorb(v, word | (uint64_t)length << 56);
     v[2] ^= 0xff;
     mix(v, 4);

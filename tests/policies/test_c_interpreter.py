@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from harvest import InputError, load_policy
 from harvest.deploy.templates import SERVICES
 from harvest.policies import evictors
+from harvest.policies.eviction_vectors import arbitrary_reuse_policy
 from harvest.policies.formats.eviction import (
     EvictionFeature,
     EvictionPolicy,
@@ -28,8 +29,10 @@ terms = st.builds(
 eviction_policies = st.builds(
     EvictionPolicy,
     score=st.lists(terms, max_size=4).map(tuple),
-    rule=st.builds(LowestOfSample, samples=st.integers(1, 64)),
-    history=st.integers(0, 4),
+    rule=st.builds(
+        LowestOfSample, kind=st.sampled_from(["lowest", "sweep"]), samples=st.integers(1, 64)
+    ),
+    history=st.floats(0, 4),
 )
 
 
@@ -41,14 +44,15 @@ def sanitized(tmp_path_factory):
     return out
 
 
-@settings(max_examples=15)
-@given(eviction_policies)
+@settings(max_examples=24)
+@given(eviction_policies | st.integers(0, 99).map(arbitrary_reuse_policy))
 def test_c_chooses_as_python_does(testbed, sanitized, tmp_path_factory, policy):
     testbed = replace(testbed, programs=replace(testbed.programs, redis_module=sanitized))
     assert c_disagreements(testbed, tmp_path_factory.mktemp("c") / "run", policy, seed=2) == 0
 
 
 GOOD = evictors.FREQ_SIZE.model_dump_json()
+REUSE = arbitrary_reuse_policy(0).model_dump_json()
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,17 @@ GOOD = evictors.FREQ_SIZE.model_dump_json()
         GOOD.replace('"weight":1.0,', ""),
         GOOD.replace('"log_size"', ",".join(['"size"'] * 5)),
         GOOD.replace('"score":[', '"score":[' + '{"weight":1},' * 64),
+        REUSE.replace('"sweep"', '"lowest"'),
+        REUSE.replace('"low":[', '"low":[1,'),
+        REUSE.replace('"low":[', '"low":[],"high":['),
+        REUSE.replace('"first_gap":12.3,', ""),
+        REUSE.replace('"first_gap":12.3', '"first_gap":32'),
+        REUSE.replace('"shift":4', '"shift":31'),
+        REUSE.replace(
+            '"units":[', '"units":[' + f'{{"bias":0,"inputs":{[0] * 9},"knots":{[0] * 8}}},' * 17
+        ),
     ],
+    ids=lambda _: "",
 )
 def test_python_and_c_refuse_the_same_files(sanitized, tmp_path, text):
     path = tmp_path / "policy.json"

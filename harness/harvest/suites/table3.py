@@ -1,23 +1,22 @@
 """Table 3: a bandit that ignores what space costs evicts no better than chance."""
 
-import json
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 
 from harvest.intervals import Interval, mean_interval
 from harvest.learners.greedy import train_evictor
 from harvest.logs.module import find_evictions, read_events
 from harvest.policies import evictors
-from harvest.policies.formats.eviction import EvictionFeature
+from harvest.policies.formats.eviction import EvictionFeature, EvictionPolicy
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval
 from harvest.suites import checks
 from harvest.suites.registry import Options
-from harvest.testbed.caching import Deployment, ItemClass, Workload, measure
+from harvest.testbed.cache_traffic import ItemClass, Workload
+from harvest.testbed.caching import Deployment, hit_rates, measure, measuring, memory_of, weigh
 from harvest.testbed.conformance import c_disagreements
 from harvest.testbed.runtime import Testbed
 
@@ -47,6 +46,8 @@ LABELS = {
     "cb_frequency": "CB with frequency",
     "freq_size": "Freq/size",
 }
+LOG = "log/module.log.gz"
+GIVEN_FILES = {"random": evictors.RANDOM_EVICTION, "freq_size": evictors.FREQ_SIZE}
 PAPER = {"random": 0.485, "lru": 0.482, "lfu": 0.44, "cb": 0.487, "freq_size": 0.589}
 
 
@@ -54,35 +55,46 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
     seed, quick = options.seed, options.quick
     workload = QUICK if quick else FULL
     (folder / "settings.json").write_text(workload.model_dump_json(indent=2))
-    for_training, for_testing = 2 * seed, 2 * seed + 1
-    # LRU must keep to its pace, so it shares the two cores with one other load at most.
-    first = {
-        "log": Deployment(evictors.RANDOM_EVICTION, for_training, log=True),
-        "lru": Deployment("allkeys-lru", for_testing),
-    }
-    measure(testbed, folder, workload, first, "Table 3: logging, and LRU")
+    for_items = round(workload.fits * weigh(testbed, folder / "scales", workload.sizes))
+    tested = partial(
+        Deployment,
+        traffic=workload.traffic(2 * seed + 1),
+        memory=for_items,
+        for_items=True,
+        paced=False,
+        seed=seed,
+        settings=workload.redis,
+    )
+    logged = tested(evictors.RANDOM_EVICTION, traffic=workload.traffic(2 * seed), log=True)
+    given = {name: tested(f"allkeys-{name}") for name in ("random", "lfu")}
+    given["freq_size"] = tested(evictors.FREQ_SIZE)
 
-    evictions = find_evictions(read_events(folder / "log/module.log.gz"))
-    trained = {name: train_evictor(evictions, features) for name, features in CB_FEATURES.items()}
-    files = {name: t.policy for name, t in trained.items()} | {"freq_size": evictors.FREQ_SIZE}
+    # LRU reads the time, so it must keep to a pace. The rest is done meanwhile.
+    with measuring(testbed, folder, {"lru": tested("allkeys-lru", paced=True)}, "Table 3: LRU"):
+        measure(testbed, folder, {"log": logged}, "Table 3: logging")
+        with measuring(testbed, folder, given, "Table 3: the given policies"):
+            trained = _train(testbed, folder, seed)
+    second = {name: tested(policy) for name, policy in trained.items()}
+    measure(testbed, folder, second, "Table 3: the trained policies")
+
+
+def _train(testbed: Testbed, folder: Path, seed: int) -> dict[str, EvictionPolicy]:
+    evictions = find_evictions(read_events(folder / LOG))
+    bandits = {name: train_evictor(evictions, features) for name, features in CB_FEATURES.items()}
+    trained = {name: bandit.policy for name, bandit in bandits.items()}
     disagreements = sum(
         c_disagreements(testbed, folder / "vectors" / name, policy, seed)
-        for name, policy in (files | {"random": evictors.RANDOM_EVICTION}).items()
+        for name, policy in (trained | GIVEN_FILES).items()
     )
-    checks.save_conformance(folder, disagreements, max(t.export_error for t in trained.values()))
-
-    second = {name: Deployment(policy, for_testing) for name, policy in files.items()}
-    second |= {name: Deployment(f"allkeys-{name}", for_testing) for name in ("random", "lfu")}
-    measure(testbed, folder, workload, second, "Table 3: the other policies")
+    checks.save_conformance(folder, disagreements, max(b.export_error for b in bandits.values()))
+    return trained
 
 
 def analyse(folder: Path, quick: bool) -> Findings:
     workload = Workload.model_validate_json((folder / "settings.json").read_bytes())
     rows, rates, memory = list[dict[str, Any]](), {}, {}
     for name, label in LABELS.items():
-        hits = json.loads((folder / name / "load.json").read_text())["hits"]
-        rates[label] = np.array(hits) / workload.batch
-        memory[name] = json.loads((folder / name / "memory.json").read_text())
+        rates[label], memory[name] = hit_rates(folder / name), memory_of(folder / name)
         rows.append(
             {"policy": name}
             | checks.cells(

@@ -1,143 +1,156 @@
 """Measures eviction policies side by side, each in its own Redis."""
 
 import json
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import redis
-from pydantic import BaseModel
 
+from harvest.arrays import Floats
 from harvest.errors import RunError
 from harvest.policies.formats.eviction import EvictionPolicy
 from harvest.testbed import locust, redis_server
+from harvest.testbed.cache_traffic import Traffic, name_of
 from harvest.testbed.runtime import Testbed
 
 # The module evicts at this share of maxmemory, to stay ahead of Redis's own eviction.
 MODULE_THRESHOLD = 0.999
 # LRU's clock ticks once a second, so it cannot notice a shorter delay.
 MOST_GENERATOR_LAG = 1.0
-
-
-class ItemClass(BaseModel):
-    count: int
-    size: int
-    popularity: float
-
-
-class Workload(BaseModel):
-    """Independent reads, each filled on a miss. Memory `fits` this share of all the items."""
-
-    items: tuple[ItemClass, ...]
-    fits: float
-    warmup: int
-    requests: int
-    rate: float
-    batch: int
-    redis: dict[str, int]
-
-    @property
-    def sizes(self) -> list[int]:
-        return [kind.size for kind in self.items for _ in range(kind.count)]
-
-    @property
-    def names(self) -> list[bytes]:
-        return [b"item:%06d" % item for item in range(len(self.sizes))]
-
-    def batches(self, seed: int) -> np.ndarray:
-        weights = np.array([kind.popularity for kind in self.items for _ in range(kind.count)])
-        shape = ((self.warmup + self.requests) // self.batch, self.batch)
-        return np.random.default_rng(seed).choice(len(weights), shape, p=weights / weights.sum())
+BATCH = 16
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """A stock `maxmemory-policy`, or a policy file for the module."""
+    """A stock `maxmemory-policy`, or a policy file for the module, and its traffic.
+
+    `memory` is the whole of maxmemory. With `for_items`, it is what the items get, beside the
+    empty server and the module's metadata. Load that is not `paced` goes as fast as it can, which
+    suits a policy whose clock counts requests, and keys that never expire.
+    """
 
     policy: str | EvictionPolicy
-    seed: int
+    traffic: Traffic
+    memory: int
+    for_items: bool = False
+    paced: bool = True
     log: bool = False
-
-    @property
-    def reads_the_time(self) -> bool:
-        """Other policies' clocks count requests, so their load need not wait."""
-        return self.policy == "allkeys-lru"
+    seed: int = 0
+    settings: Mapping[str, int] = field(default_factory=dict)
 
 
-def measure(
-    testbed: Testbed,
-    folder: Path,
-    workload: Workload,
-    deployments: Mapping[str, Deployment],
-    label: str,
-) -> None:
-    """Leaves load.json (hits) and memory.json in `folder`/NAME for each deployment."""
+@contextmanager
+def measuring(
+    testbed: Testbed, folder: Path, deployments: Mapping[str, Deployment], label: str
+) -> Iterator[None]:
+    """Starts the loads, and waits for them when the block ends.
+
+    Leaves load.json (hits) and memory.json in `folder`/NAME for each deployment.
+    """
     with ExitStack() as stack:
         running, ports, limits = [], {}, {}
         for name, deployment in deployments.items():
             policy = deployment.policy
             stock, file = (policy, None) if isinstance(policy, str) else ("allkeys-random", policy)
-            settings = workload.redis | {"maxmemory-policy": stock}
+            settings = {**deployment.settings, "maxmemory-policy": stock}
+            # A module that only writes the log must leave the stock policy its memory.
+            options = {"count-metadata": "yes" if file and not deployment.for_items else "no"}
             process, ports[name] = stack.enter_context(
                 redis_server.cache(
-                    testbed, folder / name, settings, file, deployment.seed, deployment.log
+                    testbed, folder / name, settings, file, deployment.seed, deployment.log, options
                 )
             )
             running.append(process)
-            limits[name] = _limit_memory(ports[name], workload, through_module=file is not None)
-            _write_plan(folder / name, workload, deployment, ports[name])
+            limits[name] = _limit_memory(ports[name], deployment)
+            _write_plan(folder / name, deployment, ports[name])
 
         loads = [
             stack.enter_context(locust.workload(testbed, "cache_aside", folder / name))
             for name in deployments
         ]
+        yield
         locust.finish(label, loads, running)
         for name, deployment in deployments.items():
-            if deployment.reads_the_time:
+            if deployment.paced:
                 locust.check_kept_up(folder / name, MOST_GENERATOR_LAG)
-            memory = limits[name] | _memory_at_end(ports[name], workload)
+            memory = limits[name] | _memory_at_end(ports[name], deployment.traffic)
             (folder / name / "memory.json").write_text(json.dumps(memory, indent=2))
 
 
-def _write_plan(folder: Path, workload: Workload, deployment: Deployment, port: int) -> None:
-    batches = workload.batches(deployment.seed)
-    gap = workload.batch / workload.rate if deployment.reads_the_time else 0
+def measure(
+    testbed: Testbed, folder: Path, deployments: Mapping[str, Deployment], label: str
+) -> None:
+    with measuring(testbed, folder, deployments, label):
+        pass
+
+
+def hit_rates(folder: Path) -> Floats:
+    """Of a measured deployment, for each batch of reads in turn."""
+    load = json.loads((folder / "load.json").read_text())
+    return np.asarray(np.array(load["hits"]) / load["batch"])
+
+
+def memory_of(folder: Path) -> dict[str, int]:
+    return dict(json.loads((folder / "memory.json").read_text()))
+
+
+def weigh(testbed: Testbed, folder: Path, sizes: np.ndarray) -> int:
+    """The memory that items of these sizes take, which depends on the server's version."""
+    items = [(name_of(key), size) for key, size in enumerate(sizes.tolist())]
+    with (
+        redis_server.cache(testbed, folder, {}) as (_, port),
+        redis.Redis("127.0.0.1", port) as client,
+    ):
+        empty = _info(client)["used_memory"]
+        for start in range(0, len(items), BATCH):
+            client.mset({name: bytes(size) for name, size in items[start : start + BATCH]})
+        return int(_info(client)["used_memory"] - empty)
+
+
+def batch_starts(keys: np.ndarray) -> list[int]:
+    """A batch ends before a key repeats, so that the second read finds the first one's fill."""
+    starts, seen = [0], set[int]()
+    for at, key in enumerate(keys.tolist()):
+        if key in seen or len(seen) == BATCH:
+            starts.append(at)
+            seen.clear()
+        seen.add(key)
+    return [*starts, len(keys)]
+
+
+def _write_plan(folder: Path, deployment: Deployment, port: int) -> None:
+    traffic = deployment.traffic
+    starts = np.array(batch_starts(traffic.key))
+    times = starts[:-1] * (deployment.paced / traffic.rate)
     np.savez(
-        folder / "plan.npz",
-        port=port,
-        names=workload.names,
-        sizes=workload.sizes,
-        batches=batches,
-        times=np.arange(len(batches)) * gap,
+        folder / "plan.npz", port=port, batch=BATCH, starts=starts, times=times, **vars(traffic)
     )
 
 
-def _limit_memory(port: int, workload: Workload, through_module: bool) -> dict[str, int]:
-    """Weigh the items in this very server, since their overhead depends on its version."""
+def _limit_memory(port: int, deployment: Deployment) -> dict[str, int]:
     with redis.Redis("127.0.0.1", port) as client:
-        empty = _info(client, "memory")["used_memory"]
-        items = list(zip(workload.names, workload.sizes, strict=True))
-        for start in range(0, len(items), workload.batch):
-            client.mset({name: bytes(size) for name, size in items[start : start + workload.batch]})
-        full = _info(client, "memory")["used_memory"]
-        client.flushall()
-        for_items = round(workload.fits * (full - empty))
-        maxmemory = round((empty + for_items) / (MODULE_THRESHOLD if through_module else 1))
+        empty, maxmemory = _info(client)["used_memory"], deployment.memory
+        if deployment.for_items:
+            share = 1 if isinstance(deployment.policy, str) else MODULE_THRESHOLD
+            maxmemory = round((empty + deployment.memory) / share)
         client.config_set("maxmemory", maxmemory)
+    for_items = deployment.memory - (0 if deployment.for_items else empty)
     return {"empty": empty, "for_items": for_items, "maxmemory": maxmemory}
 
 
-def _memory_at_end(port: int, workload: Workload) -> dict[str, int]:
+def _memory_at_end(port: int, traffic: Traffic) -> dict[str, int]:
     with redis.Redis("127.0.0.1", port) as client:
         client.config_set("maxmemory", 0)
-        info = _info(client, "everything")
-        sizes = dict(zip(workload.names, workload.sizes, strict=True))
+        info, sizes = _info(client), traffic.stored_sizes()
         stored = sum(sizes[name] for name in set(client.scan_iter(count=1000)))
-    if info.get("harvest_log_failed"):
+    if info.get("harvest_log_state", "off") not in ("off", "writing"):
         raise RunError("The Redis module could not write its log. Is the disk full?")
+    if info.get("harvest_log_lost_rows"):
+        raise RunError("The Redis module's log lost rows. Run again on a quieter machine or disk.")
     return {
         "stored": stored,
         "stock_evictions": info["evicted_keys"],
@@ -146,5 +159,5 @@ def _memory_at_end(port: int, workload: Workload) -> dict[str, int]:
     }
 
 
-def _info(client: redis.Redis, section: str) -> Any:
-    return client.info(section)
+def _info(client: redis.Redis) -> Any:
+    return client.info("everything")

@@ -21,15 +21,24 @@ def cache(
     policy: EvictionPolicy | None = None,
     seed: int = 0,
     log: bool = False,
+    options: Mapping[str, object] | None = None,
 ) -> Iterator[tuple[Process, int]]:
-    """Redis, with the module if there is a policy file to run. Yields the process and its port."""
-    folder.mkdir()
+    """Redis, with the module if there is a policy to run or a log to write.
+
+    `options` are further arguments of the module. Yields the process and its port.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
     programs, port = testbed.programs, free_port()
+    work: dict[str, object] = {"log": "module.log"} if log else {}
     if policy:
         policy.save(folder / "policy.json")
-    module = policy and programs.redis_module / "harvest.so"
+        work |= {"policy": "policy.json", "seed": seed}
     config = render(
-        "redis.conf.j2", port=port, settings=settings, module=module, seed=seed, log=log
+        "redis.conf.j2",
+        port=port,
+        settings=settings,
+        module=programs.redis_module / "harvest.so",
+        options=work and work | dict(options or {}),
     )
     (folder / "redis.conf").write_text(config, encoding="utf-8")
     argv = [programs.redis, "redis.conf"]
