@@ -70,9 +70,8 @@ class Measurements:
             )
         held = min(max(round(holdout * len(patterns)), 1), len(patterns) - 1)
         late = pl.col("pattern") >= patterns[-held]
-        return replace(self, runs=self.runs.filter(~late)), replace(
-            self, runs=self.runs.filter(late)
-        )
+        first, last = (replace(self, runs=self.runs.filter(part)) for part in (~late, late))
+        return first, last
 
 
 def read_measurements(source: Source, columns: Columns | None = None) -> Measurements:
@@ -183,23 +182,22 @@ def _rows(table: Table, roles: dict[str, str]) -> tuple[pl.DataFrame, list[str]]
             f"{roles['site']} names {len(sites)}."
         )
     rows = pl.DataFrame(labels).with_row_index("row")
-    keys = {"site": ["site"], "job": ["job", "checkpoint"], "pattern": ["pattern"]}
-    return rows.select(
+
+    def numbered(*keys: str) -> pl.Expr:
+        if keys[0] not in labels:
+            return pl.lit(0, pl.Int64)
+        first_row = pl.col("row").min().over([key for key in keys if key in labels])
+        return first_row.rank("dense").cast(pl.Int64) - 1
+
+    rows = rows.select(
         "row",
-        **{
-            role: pl.col("row")
-            .min()
-            .over([key for key in keys[role] if key in labels])
-            .rank("dense")
-            .cast(pl.Int64)
-            - 1
-            if role in labels
-            else pl.lit(0, pl.Int64)
-            for role in keys
-        },
+        site=numbered("site"),
+        job=numbered("job", "checkpoint"),
+        pattern=numbered("pattern"),
         time=_moments(table, roles["time"]) if "time" in roles else pl.lit(0.0),
         completion=completion,
-    ), sites
+    )
+    return rows, sites
 
 
 def _seconds(table: Table, name: str) -> pl.Series:
@@ -211,9 +209,7 @@ def _moments(table: Table, name: str) -> pl.Series:
     """Seconds. Whether the day or the month comes first matters only if it moves a row."""
     if not holds_dates(table, name):
         seconds = _seconds(table, name)
-        if not split_unit(name)[1] and _another_unit(
-            seconds.drop_nulls().unique().sort().to_numpy()
-        ):
+        if not split_unit(name)[1] and _another_unit(seconds):
             raise InputError(
                 f"{table.source}: {name} looks like milliseconds, or a spreadsheet's days. Add its "
                 f"unit, as in {name}_s or {name}_ms, or write dates as 2026-01-31 14:05:00."
@@ -232,8 +228,9 @@ def _moments(table: Table, name: str) -> pl.Series:
     return seconds
 
 
-def _another_unit(times: Floats) -> bool:
-    """Whether rising numbers count milliseconds since 1970, or days since 1900."""
+def _another_unit(numbers: pl.Series) -> bool:
+    """Whether they count milliseconds since 1970, or days since 1900."""
+    times = numbers.drop_nulls().unique().sort().to_numpy()
     if len(times) < 2:
         return False
     days = times[0] > 36_000 and times[-1] < 60_000 and np.median(np.diff(times)) < 1
