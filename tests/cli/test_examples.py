@@ -35,7 +35,7 @@ def test_the_table_commands_print(command, examples):
     assert "1,000,000" in command("plan").stdout
 
 
-@pytest.mark.parametrize("page", ["your-log.md", "decisions.md"])
+@pytest.mark.parametrize("page", ["your-log.md", "decisions.md", "training.md"])
 def test_the_manuals_python_runs(examples, page, monkeypatch, capsys):
     monkeypatch.chdir(examples.parent)
     (code,) = re.findall(r"```python\n(.*?)```", Path("docs", page).read_text(), re.DOTALL)
