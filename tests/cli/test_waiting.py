@@ -1,6 +1,7 @@
-"""`harvest wait` and its suite, on the sample that ships with the project."""
+"""`harvest wait`, its suite and `harvest nginx timeout`, on the samples that ship with the project."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -26,9 +27,19 @@ def test_a_saved_policy_is_scored_only_on_later_incidents(command, examples, tmp
     assert "would be overwritten" in command.refusal("wait", sample, "--out", sample)
 
 
-def test_the_manuals_python_runs(examples, monkeypatch, capsys):
+def test_timeout_prints_lines_that_can_be_pasted(command, examples):
+    stalls = examples / "stalls"
+    shown = command(
+        "nginx", "timeout", stalls / "access.log.gz", "--conf", stalls / "nginx.conf"
+    ).stdout
+    assert "Recommended: the proposed setting" in shown
+    assert '\nlocation ~ "^/items$" {\n    proxy_pass http://app;\n    proxy_read_timeout ' in shown
+
+
+@pytest.mark.parametrize("page", ["waiting.md", "timeouts.md"])
+def test_the_manuals_python_runs(examples, page, monkeypatch, capsys):
     monkeypatch.chdir(examples.parent)
-    (code,) = re.findall(r"```python\n(.*?)```", Path("docs/waiting.md").read_text(), re.DOTALL)
+    (code,) = re.findall(r"```python\n(.*?)```", Path("docs", page).read_text(), re.DOTALL)
     exec(code, {})
     assert "supported" in capsys.readouterr().out
 
@@ -38,6 +49,8 @@ def test_the_suite_draws_four_figures_and_calls_its_data_synthetic(tmp_path):
     assert done.passed
     assert len(list(done.folder.glob("figure*.svg"))) == 4
     assert all("synthetic" in table.title for table in done.findings["machine-health"].tables)
+
+    shutil.rmtree(done.folder / "machine-health")
     assert harvest.report_run(done.folder).summary() == done.summary()
 
 

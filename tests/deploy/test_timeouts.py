@@ -130,6 +130,13 @@ def test_a_location_that_a_nested_one_would_break_is_set_as_a_whole(tmp_path, in
     assert edit.text.startswith("proxy_read_timeout 100ms;")
 
 
+def test_a_log_cannot_open_a_path_that_the_config_denies(site, tmp_path):
+    paths = ["/users/17", "/users/key.secret;x", "/users/other.secret"]
+    (edit,) = edits_for(tmp_path, SITE.replace("INSIDE", ""), paths, paths[:1])
+    with site(SITE.replace("INSIDE", edit.text)) as ask:
+        assert ask("/users/key.secret")[:2] == ask("/users/other.secret")[:2] == (403, 0)
+
+
 def test_time_outs_eject_servers_unless_there_is_only_one(site):
     short = SITE.replace("INSIDE", "proxy_read_timeout 50ms;")
     with site(short, servers=2, parameters="") as ask:

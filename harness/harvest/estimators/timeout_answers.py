@@ -155,6 +155,10 @@ class Answers:
             )
         if any(route.template is None for route in changed):
             notes.append("A location that is set as a whole may serve paths that this log lacks.")
+        if len({route.location.server for route in study.routes}) > 1:
+            notes.append(
+                "Several server blocks use this upstream. A path goes to the first it fits."
+            )
         if method not in BALANCERS:
             notes.append(f"Balancing by {method} is replayed as a draw, or by load.")
         return notes + log_notes(study.log.log)

@@ -63,11 +63,11 @@ class Location:
         found, final = longest._search(path) if longest else (self, False)
         if not final and not (longest and longest.modifier == "^~"):
             for child in self.children:
-                if child.is_regex and child._matches(path):
+                if child.is_regex and child.matches(path):
                     return child._search(path)[0], True
         return found, final
 
-    def _matches(self, path: str) -> bool:
+    def matches(self, path: str) -> bool:
         # PCRE may leave the P out of a named group.
         pattern = re.sub(r"\(\?<(?=\w)", "(?P<", self.pattern)
         return bool(re.search(pattern, path, re.IGNORECASE if self.modifier == "~*" else 0))

@@ -30,7 +30,7 @@ _UNCOPYABLE = re.compile(r"""["'\s]|\\[0-9gk]|\(\?[^:=!]""")
 class Route:
     """The requests of a `location` whose path fits `template`, or else the rest of them.
 
-    Wildcards must leave alone the paths that the regular expressions of its `rivals` take now.
+    It must leave alone the paths that the regular expressions of its `rivals` take now.
     """
 
     location: Location
@@ -48,8 +48,9 @@ class Route:
     @property
     def regex(self) -> str:
         is_open = "[^/]" in self.shape or self.shape.endswith(")")
-        guards = [f"(?!.*(?{'i' * (r.modifier == '~*')}:{r.pattern}))" for r in self.rivals]
-        return f"^{''.join(guards) * is_open}{self.shape}"
+        rivals = [rival for rival in self.rivals if is_open or rival.matches(str(self.template))]
+        guards = [f"(?!.*(?{'i' * (r.modifier == '~*')}:{r.pattern}))" for r in rivals]
+        return f"^{''.join(guards)}{self.shape}"
 
     def overlaps(self, other: "Route") -> bool:
         mine, theirs = (str(route.template).split("/") for route in (self, other))
@@ -79,7 +80,10 @@ def find_routes(log: UpstreamLog, requests: pl.DataFrame) -> tuple[list[Route], 
     served = {path: _serving(plain, homes) for path, plain in paths.items()}
     templates: dict[Location, set[str]] = {location: set() for location in homes}
     for path, template in table.drop_nulls().unique().iter_rows():
-        templates[served[path]].add(template)
+        if home := served[path]:
+            templates[home].add(template)
+    # A path that leads elsewhere came by a rewrite or by try_files, most likely to a named one.
+    indirect = max(homes, key=lambda location: location.pattern.startswith("@"))
 
     routes, places = list[Route](), {}
     for location, server in homes.items():
@@ -90,6 +94,8 @@ def find_routes(log: UpstreamLog, requests: pl.DataFrame) -> tuple[list[Route], 
             assert found is not None and found.lastindex is not None
             places[path] = len(routes) + found.lastindex - 1
         routes += own
+        if location is indirect:
+            places |= {path: len(routes) - 1 for path, home in served.items() if home is None}
     return routes, table["path"].replace_strict(places).to_numpy().astype(np.int64)
 
 
@@ -122,8 +128,7 @@ def _homes(log: UpstreamLog) -> dict[Location, Location]:
     return own
 
 
-def _serving(path: str, homes: dict[Location, Location]) -> Location:
-    """A path that leads elsewhere came by a rewrite or by try_files, most likely to a named one."""
+def _serving(path: str, homes: dict[Location, Location]) -> Location | None:
     try:
         reached = [server.serving(path) for server in dict.fromkeys(homes.values())]
     except re.error as error:
@@ -131,8 +136,7 @@ def _serving(path: str, homes: dict[Location, Location]) -> Location:
             f"Harvest cannot read the location {error.pattern!r} in --conf: {error.msg}. "
             "Simplify it in a copy of the config."
         ) from None
-    named = [location for location in homes if location.pattern.startswith("@")]
-    return next(location for location in [*reached, *named, *homes] if location in homes)
+    return next((location for location in reached if location in homes), None)
 
 
 def _split(location: Location, server: Location, templates: set[str]) -> Sequence[Route]:
@@ -143,6 +147,7 @@ def _split(location: Location, server: Location, templates: set[str]) -> Sequenc
     if (
         not location.is_prefix
         or location.names & NOT_INHERITED
+        or "rewrite" in server.names
         or any("_lua" in name for name in location.names)
         or not _PLAIN_TARGET.fullmatch(location.target)
         or any(child.is_prefix for child in inner)
