@@ -1,6 +1,110 @@
-"""The public API for Redis."""
+"""The API for Redis: `harvest.redis.inspect`, `evaluate`, `train`, `capture`, `export`, `deploy`.
+
+`traces` are files, data frames with the columns time, key and size, or a `Trace` that was read
+before. Sizes are bytes, or text such as "64mb". The options are those of `harvest redis`.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from harvest.deploy.redis_capture import capture
 from harvest.deploy.redis_module import deploy, export
+from harvest.errors import InputError
+from harvest.estimators.hit_rates import HitRates, estimate
+from harvest.estimators.workload import Workload, describe
+from harvest.learners.eviction import TrainedEvictor, train_on_trace
+from harvest.logs.traces import Traces, read_trace
+from harvest.policies.evictors import SIMPLE_RULES
+from harvest.policies.formats.eviction import EvictionPolicy
+from harvest.policies.specs import policy_file
+from harvest.progress import task
+from harvest.replay import stock
+from harvest.replay.cache import Evictor, Replay
+from harvest.replay.memory import Memory
 
-__all__ = ["capture", "deploy", "export"]
+__all__ = ["capture", "deploy", "evaluate", "export", "inspect", "read_trace", "train"]
+
+Spec = str | Path | EvictionPolicy
+USUAL_POLICIES = ("random", "lru", "lfu", "freq_size", "belady")
+
+
+def inspect(traces: Traces, *, rate: float | None = None, decimal: str | None = None) -> Workload:
+    """Count a trace's requests and keys, and show where its bytes are."""
+    with task("Reading"):
+        return describe(read_trace(traces, rate, decimal))
+
+
+def evaluate(
+    traces: Traces,
+    *,
+    capacity: int | str | None = None,
+    maxmemory: int | str | None = None,
+    reserved: int | str | None = None,
+    count_metadata: bool = True,
+    policies: Sequence[str | Path] | Mapping[str, Spec] = (),
+    warmup: float = 0,
+    curve: bool = True,
+    config: Mapping[str, int | str] | None = None,
+    rate: float | None = None,
+    decimal: str | None = None,
+    seed: int = 0,
+) -> HitRates:
+    """Predict hit rates under `policies`: SPECs, or SPECs and policies by names of your own."""
+    policies = [policies] if isinstance(policies, str | Path) else policies or USUAL_POLICIES
+    specs = policies if isinstance(policies, Mapping) else {str(spec): spec for spec in policies}
+    evictors = {name: _evictor(spec) for name, spec in specs.items()}
+    memory = Memory.of(capacity, maxmemory, reserved, count_metadata)
+    replay = _replay(traces, memory, config, rate, decimal, seed)
+    with task("Replaying"):
+        return estimate(replay, evictors, warmup, curve)
+
+
+def train(
+    traces: Traces,
+    *,
+    capacity: int | str | None = None,
+    maxmemory: int | str | None = None,
+    reserved: int | str | None = None,
+    count_metadata: bool = True,
+    out: str | Path | None = None,
+    effort: float = 1,
+    config: Mapping[str, int | str] | None = None,
+    rate: float | None = None,
+    decimal: str | None = None,
+    seed: int = 0,
+) -> TrainedEvictor:
+    """Learn and validate a policy for a cache of this size. An `effort` under 1 cuts corners."""
+    if not 0 < effort <= 1:
+        raise InputError(f"The effort is {effort:g}. Give more than 0, and at most 1.")
+    memory = Memory.of(capacity, maxmemory, reserved, count_metadata)
+    replay = _replay(traces, memory, config, rate, decimal, seed)
+    with task("Learning"):
+        trained = train_on_trace(replay, effort, seed)
+    if out is not None:
+        trained.policy.save(Path(out))
+    return trained
+
+
+def _replay(
+    traces: Traces,
+    memory: Memory,
+    config: Mapping[str, int | str] | None,
+    rate: float | None,
+    decimal: str | None,
+    seed: int,
+) -> Replay:
+    settings = stock.Config.of(config or {})
+    if seed < 0:
+        raise InputError(f"--seed is {seed}. Give 0 or more.")
+    with task("Reading"):
+        return Replay(read_trace(traces, rate, decimal), memory, settings, seed)
+
+
+def _evictor(spec: Spec) -> Evictor:
+    if isinstance(spec, EvictionPolicy):
+        return spec
+    name = str(spec).lower()
+    if name in (*stock.POLICIES, "belady"):
+        return name
+    names = ", ".join([*stock.POLICIES, *SIMPLE_RULES, "belady"])
+    return SIMPLE_RULES.get(name) or policy_file(str(spec), EvictionPolicy, names)

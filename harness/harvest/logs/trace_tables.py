@@ -1,0 +1,144 @@
+"""A cache's trace as a table: `time,key,size` as people save it, or Meta's format."""
+
+import numpy as np
+import polars as pl
+
+from harvest.errors import InputError
+from harvest.logs.cache_aside import HIT, MISS
+from harvest.logs.durations import SECONDS, holds_dates, read_dates, read_durations
+from harvest.logs.tables import Table
+from harvest.logs.trace import READ, REMOVE, WRITE
+
+# In order of preference.
+NAMES = {
+    "time": "time timestamp op_time ts t datetime date_time clock_time request_time date",
+    "key": "key cache_key key_id obj_id object_id id object item item_id name url",
+    "size": "size value_size obj_size object_size item_size bytes length value_length",
+    "ttl": "ttl",
+    "op": "op operation command cmd",
+}
+HEADINGS = " ".join(NAMES.values()).split()
+_SPANS = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60, "utc": 1}
+UNITS: dict[str, dict[str, float]] = {
+    "time": _SPANS,
+    "ttl": _SPANS,
+    "size": {"b": 1, "bytes": 1, "kb": 2**10, "kib": 2**10, "mb": 2**20, "mib": 2**20},
+}
+OPERATIONS = (
+    dict.fromkeys(["get", "gets", "get_lease", "mget", "read", "r"], READ)
+    | dict.fromkeys(["set", "setex", "set_lease", "put", "write", "w"], WRITE)
+    | dict.fromkeys(["add", "replace", "cas", "append", "prepend", "incr", "decr"], WRITE)
+    | dict.fromkeys(["delete", "del", "unlink", "remove"], REMOVE)
+)
+LARGEST_SIZE = 2**30
+MOST_REPEATS = 100_000
+# Times since 1970 above these are in nanoseconds, microseconds and milliseconds.
+_EPOCHS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3))
+
+
+def table_events(table: Table, timed: bool, outcomes: bool = False) -> pl.DataFrame:
+    """With `outcomes`, a read of no bytes was a miss. Otherwise every read fills on a miss."""
+    name = _required(table, "key")[0]
+    key = table.cells[name].cast(pl.String)
+    table.require(name, key.is_not_null(), "is not a key. Fill it in or remove the row")
+    event = pl.repeat(READ, len(key), dtype=pl.UInt8, eager=True)
+    if found := _find(table, "op"):
+        text = table.cells[found[0]].cast(pl.String).str.to_lowercase()
+        event = text.replace_strict(OPERATIONS, default=None, return_dtype=pl.UInt8)
+        table.require(found[0], event.is_not_null(), "is not get, set or delete. Correct it")
+    events = pl.DataFrame({"event": event, "key": key.hash()}).with_columns(
+        size=_sizes(table, event),
+        time=_times(table) if timed else pl.lit(0.0),
+        ttl=_lifetimes(table),
+        key_size=_whole(table, "key_size", 2**16)
+        if "key_size" in table.cells
+        else key.str.len_bytes(),
+    )
+    if outcomes:
+        hit = (
+            _whole(table, "cache_hits", 2**31 - 1)
+            if "cache_hits" in table.cells
+            else pl.col("size")
+        )
+        outcome = pl.when(hit > 0).then(HIT).otherwise(MISS)
+        events = events.with_columns(event=pl.when(event == READ).then(outcome).otherwise(event))
+    if "op_count" in table.cells:
+        repeats = _whole(table, "op_count", MOST_REPEATS).to_numpy()
+        events = events[np.repeat(np.arange(len(events)), np.where(event == READ, repeats, 1))]
+    return events
+
+
+def _find(table: Table, role: str) -> tuple[str, float | None] | None:
+    """The column for a role, and the unit that its name gives."""
+    for name in NAMES[role].split():
+        spellings: dict[str, float | None] = {name: None}
+        for unit, factor in UNITS.get(role, {}).items():
+            spellings |= {f"{name}_{unit}": factor, f"{name}_in_{unit}": factor}
+        for column in table.cells.columns:
+            for spelling, factor_or_none in spellings.items():
+                if column.replace("_", "") == spelling.replace("_", ""):
+                    return column, factor_or_none
+    return None
+
+
+def _required(table: Table, role: str, otherwise: str = "") -> tuple[str, float | None]:
+    if found := _find(table, role):
+        return found
+    raise InputError(
+        f"{table.source} has no {role} column. {table.listing} "
+        f"Give a header such as time,key,size{otherwise}."
+    )
+
+
+def _whole(table: Table, name: str, most: int, numbers: pl.Series | None = None) -> pl.Series:
+    numbers = table.numbers(name) if numbers is None else numbers
+    sound = numbers.is_between(0, most) & (numbers == numbers.floor())
+    table.require(
+        name, sound.fill_null(False), f"is not a whole number from 0 to {most:,}. Correct it"
+    )
+    return numbers.cast(pl.Int32)
+
+
+def _sizes(table: Table, event: pl.Series) -> pl.Series:
+    name, unit = _required(table, "size", ", with a size of 1 to count keys")
+    sizes = table.numbers(name)
+    if unit and unit > 1:
+        sizes = (sizes * unit).round()
+    return _whole(table, name, LARGEST_SIZE, sizes.set(event == REMOVE, 0))
+
+
+def _lifetimes(table: Table) -> pl.Series | pl.Expr:
+    """Redis's TTL command says -1 for none."""
+    if not (found := _find(table, "ttl")):
+        return pl.lit(0.0)
+    name, unit = found
+    numbers = table.numbers(name)
+    if not (numbers.is_not_null() | table.missing(name)).all():
+        numbers, unit = _spelled(table, name), 1
+    return (numbers * (unit or 1)).fill_null(0).clip(0, 1e10)
+
+
+def _times(table: Table) -> pl.Series:
+    name, unit = _required(table, "time", ", or --rate in requests a second")
+    times = table.numbers(name)
+    if times.has_nulls():
+        times, unit = _dates(table, name) if holds_dates(table, name) else _spelled(table, name), 1
+    problem = "is not a time. Write it in seconds, or as 2026-01-31 14:05:00"
+    table.require(name, times.is_not_null(), problem)
+    times *= unit or next((factor for least, factor in _EPOCHS if times[0] > least), 1)
+    table.require(name, (times - times[0]).abs() < 1e9, "is decades from the first. Correct it")
+    return times
+
+
+def _spelled(table: Table, name: str) -> pl.Series:
+    durations = read_durations(table, name)
+    return pl.Series(durations.values * SECONDS[durations.unit or "s"], nan_to_null=True)
+
+
+def _dates(table: Table, name: str) -> pl.Series:
+    """A trace is short, so of the day or the month first, the shorter reading is the true one."""
+    readings = []
+    for day_first in (False, True):
+        dates = pl.from_pandas(read_dates(table.cells[name], day_first))
+        readings.append(dates.dt.epoch("us") / 1e6)
+    return min(readings, key=lambda times: (times.null_count(), (times - times.min()).max()))
