@@ -18,7 +18,7 @@ from harvest.replay.proxies import find_routing, limits_for
 from harvest.replay.recurrence import find_recurrence
 from harvest.replay.stalls import StallingWorld, find_stalls, without_timeouts
 from harvest.replay.timeline import Timeline, read_timeline
-from harvest.replay.world import Rerun, World, in_parallel
+from harvest.replay.world import LEAST_ANSWERS, Rerun, World, in_parallel
 
 IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE")
 # Once it has sent one of these, Nginx does not send it again unless told `non_idempotent`.
@@ -56,7 +56,9 @@ class TimeoutStudy:
 
         self.fitted = World(timeline, len(log.servers), log.upstream.next_upstream)
         if not self.fitted.beliefs:
-            raise InputError("The log has too few answers from any server. Give a longer one.")
+            raise InputError(
+                f"No server of {log.upstream.name} has {LEAST_ANSWERS} answers. Give a longer log."
+            )
         workers, routing = find_routing(log, self.fitted)
         self.fitted.fit(routing)
         self.stalls = find_stalls(self.fitted)

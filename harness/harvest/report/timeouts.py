@@ -37,7 +37,7 @@ def timeout_tables(found: dict[str, Any]) -> list[Table]:
             "Recommended: the proposed setting."
             if found["recommended"]
             else "The proposed setting is worth a trial, but the log does not prove it.",
-            "If every stalled request stalled again when retried, "
+            "At worst, if every stalled request stalled again when retried, "
             f"{found['error_rate_if_stalls_recur']:.1%} of requests would fail.",
         ]
     reasons = [
