@@ -85,7 +85,8 @@ def analyse(folder: Path, quick: bool) -> Findings:
             pl.col("arrival") >= pl.col("arrival").min() + 1000 * scenario.warmup
         )
         resent += int(requests.filter(pl.col("class").str.starts_with("POST"))["retries"].sum())
-        latencies[row["policy"].capitalize()] = counted["latency"].to_numpy()
+        label = f"{row['policy'].capitalize()}\n({counted['failed'].to_numpy().mean():.0%} fail)"
+        latencies[label] = counted["latency"].to_numpy()
         extra = {"online_extra_load": counted["retries"].mean(), "requests": len(counted)}
         rows.append(row | online_cells(place, scenario.warmup) | extra)
 
