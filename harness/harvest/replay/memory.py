@@ -87,7 +87,7 @@ class Memory:
         """The bytes that each row's key would take."""
         size = np.maximum(trace.size, 0)
         if not self.as_redis:
-            return size
+            return np.asarray(size)
         per_key = TABLE_ENTRY + _string(trace.key_size)
         if module and self.counts_metadata:
             per_key += resident_metadata(trace.key_size)
