@@ -40,7 +40,8 @@ def typical_residents(replay: Replay) -> float:
 
 def fit_reuse(replay: Replay, history: float, effort: float, seed: int) -> EvictionPolicy:
     trace, residents = replay.trace, typical_residents(replay)
-    random = np.random.default_rng(seed)
+    # A stream of its own: the draws that generated a trace would pick only its hottest keys.
+    random = np.random.default_rng([seed, *b"reuse"])
     starter = _starter(replay, residents)
     rule = LowestOfSample(kind="sweep", samples=SAMPLES)
     policy = EvictionPolicy(score=(), rule=rule, history=history, reuse=starter)
