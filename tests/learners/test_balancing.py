@@ -18,12 +18,26 @@ COUNT = 3600
 def simulate(work, workers, rate, policy=None, fails=0.0, seed=0):
     """`work[tenant][server]`. Rows are (end, status, latency, tenant, server)."""
     random = np.random.default_rng(seed)
-    arrivals, tenants = random.exponential(1 / rate, COUNT).cumsum(), random.integers(0, len(work), COUNT)
+    arrivals, tenants = (
+        random.exponential(1 / rate, COUNT).cumsum(),
+        random.integers(0, len(work), COUNT),
+    )
     requests = pl.DataFrame({"class": "GET /items", "$arg_tenant": [f"t{n}" for n in tenants]})
     program = program_for(policy, SERVERS, requests) if policy and policy != "least_conn" else None
-    memory, free, ends, rows = np.zeros((2, balancing.COLUMNS)), [[0.0] * n for n in workers], ([], []), []
+    memory, free, ends, rows = (
+        np.zeros((2, balancing.COLUMNS)),
+        [[0.0] * n for n in workers],
+        ([], []),
+        [],
+    )
     for turn, (now, tenant, size, (luck, fate)) in enumerate(
-        zip(arrivals, tenants, random.lognormal(-0.08, 0.4, COUNT), random.random((COUNT, 2)), strict=True)
+        zip(
+            arrivals,
+            tenants,
+            random.lognormal(-0.08, 0.4, COUNT),
+            random.random((COUNT, 2)),
+            strict=True,
+        )
     ):
         for open_ in ends:
             while open_ and open_[0] <= now:
@@ -31,7 +45,9 @@ def simulate(work, workers, rate, policy=None, fails=0.0, seed=0):
         memory[:, balancing.CONNECTIONS] = [len(open_) for open_ in ends]
         server = int(luck < 0.5) if not policy else int(len(ends[1]) + luck - 0.5 < len(ends[0]))
         if program:
-            server = balancing.choose(program, memory, np.ones(2, bool), turn, now, turn, np.array([luck]))
+            server = balancing.choose(
+                program, memory, np.ones(2, bool), turn, now, turn, np.array([luck])
+            )
         if server == 0 and fate < fails:
             rows.append((now + 0.002, 500, 0.002, tenant, server))
             continue
@@ -69,7 +85,9 @@ def test_a_named_argument_sends_each_tenant_to_its_own_server(train, tmp_path):
     assert (trained.recommended, trained.policy.explore) == ("learned", 0.02)
     assert live(world, trained.policy)[0] < 0.5 * live(world, "least_conn")[0]
     trained.policy.save(tmp_path / "policy.json")
-    found = harvest.nginx.evaluate(tmp_path / "log", conf=tmp_path / "conf", policies=[str(tmp_path / "policy.json")])
+    found = harvest.nginx.evaluate(
+        tmp_path / "log", conf=tmp_path / "conf", policies=[str(tmp_path / "policy.json")]
+    )
     assert found.estimates[0].mean == pytest.approx(live(world, trained.policy)[0], rel=0.1)
 
 

@@ -2,8 +2,7 @@
 
 import itertools
 import re
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from harvest.arrays import Floats
 from harvest.estimators.balancing import Study
 from harvest.estimators.replayed import MOST_UNCOVERED, Candidate
 from harvest.estimators.results import NEAR_TIE
+from harvest.learners import teacher
 from harvest.learners.balancing.scores import FAILURE_COST, Price, Scores
 from harvest.logs.nginx import REAL_ADDRESS
 from harvest.policies.formats.balancing import BalancingPolicy, Stock, StockMethod
@@ -25,7 +25,7 @@ REQUESTS_IN_RERUN = 5000
 # Every third rerun has this much more traffic, unless that would swamp least_conn too.
 HEAVIER, SWAMPED = 1.25, 2.5
 COLLAPSE, STRAYING_COST = 5.0, 10.0
-GENERATIONS, POPULATION = 14, 10
+REPLAYS = 1200
 # With more servers, a bias for each would be fitted to noise.
 MOST_BIASES = 8
 BIAS_SCALE = 0.1
@@ -33,7 +33,7 @@ HEAVIEST_WEIGHT = 10
 
 
 class Objective:
-    """A candidate's cost, as the mean log ratio to least_conn's on the same reruns.
+    """A candidate's cost on each of some reruns, as the log of its ratio to least_conn's.
 
     One that strays too often past the loads that the log shows could not be recommended.
     """
@@ -52,11 +52,12 @@ class Objective:
                 self.reruns[seed], self.as_logged[seed] = heavier, False
         self.baselines = np.minimum([self._run(usual, rerun)[0] for rerun in self.reruns], 1e6)
 
-    def __call__(self, candidate: Candidate) -> float:
-        costs, uncovered = np.array([self._run(candidate, rerun) for rerun in self.reruns]).T
-        straying = max(uncovered[self.as_logged].mean() - MOST_UNCOVERED / 2, 0)
-        ratios = np.minimum(np.log(costs / self.baselines), COLLAPSE)
-        return float(ratios.mean() + STRAYING_COST * straying)
+    def __call__(self, candidate: Candidate, reruns: np.ndarray) -> Floats:
+        runs = in_parallel(lambda place: self._run(candidate, self.reruns[place]), reruns)
+        costs, uncovered = np.array(runs).T
+        straying = np.maximum(uncovered - MOST_UNCOVERED / 2, 0) * self.as_logged[reruns]
+        ratios = np.minimum(np.log(costs / self.baselines[reruns]), COLLAPSE)
+        return np.asarray(ratios + STRAYING_COST * straying)
 
     def _stretch(self, seed: int, traffic: float) -> Rerun:
         rerun = self.world.rerun(seed, traffic)
@@ -82,13 +83,8 @@ def stock_candidate(study: Study, stock: Stock) -> Candidate:
     return study.candidate("stock", policy, drained, shares_counts=True)
 
 
-def tune_price(
-    objective: Objective, scores: Scores, seed: int, advance: Callable[[float], None]
-) -> BalancingPolicy:
-    """By CMA-ES, on logarithms."""
-    with warnings.catch_warnings(action="ignore"):
-        import cma
-
+def tune_price(objective: Objective, scores: Scores, seed: int) -> BalancingPolicy:
+    """By a population search, on logarithms."""
     study, prices = objective.study, len(Price())
     first = study.candidate("learned", scores.policy(Price()), (), shares_counts=True)
 
@@ -97,31 +93,22 @@ def tune_price(
         bias = np.exp(BIAS_SCALE * point[prices:]) if len(point) > prices else None
         return scores.policy(Price(*(np.exp(point[:prices]) * Price())), bias)
 
-    def cost(point: Floats) -> float:
+    def merits(point: Floats, reruns: np.ndarray) -> Floats:
         terms = program_for(policy(point), study.log.servers).terms
-        return objective(replace(first, program=first.program._replace(terms=terms)))
+        return -objective(replace(first, program=first.program._replace(terms=terms)), reruns)
 
     start = np.zeros(prices + len(scores.curves) * (len(scores.curves) <= MOST_BIASES))
-    random = np.random.default_rng(seed)
-    options = {"popsize": POPULATION, "verbose": -9, "seed": np.nan}
-    search = cma.CMAEvolutionStrategy(
-        start, 0.9, options | {"randn": lambda *shape: random.standard_normal(shape)}
-    )
-    tried = [(cost(start), start)]
-    for generation in range(GENERATIONS):
-        points = search.ask()
-        costs = in_parallel(cost, points)
-        search.tell(points, costs)
-        tried += zip(costs, points, strict=True)
-        advance((generation + 1) / GENERATIONS)
-    return policy(min(tried, key=lambda trial: trial[0])[1])
+    problem, schedule = teacher.Vectors(start, 0.9, RERUNS, merits), teacher.Schedule(least_cases=3)
+    return policy(teacher.search(problem, REPLAYS, seed, schedule, given=[start])[-1].best)
 
 
 def tune_stock(objective: Objective, scores: Scores) -> Stock:
     """The plainest directive and weights that come within a near tie of the best."""
     study = objective.study
     options = list(_stock_options(study, scores))
-    costs = np.array(in_parallel(lambda stock: objective(stock_candidate(study, stock)), options))
+    costs = np.array(
+        [objective(stock_candidate(study, s), np.arange(RERUNS)).mean() for s in options]
+    )
     plain = np.array([not stock.weights for stock in options])
     return options[int((costs <= costs.min() + NEAR_TIE * plain).argmax())]
 

@@ -72,9 +72,9 @@ def train_balancer(
         covered = np.maximum(early.replayer.covered, late.replayer.covered)
         early.world.failures = pooled(early.world.failures, early.world.timeline)
         scores = fit_scores(early.world, log.servers, early.replayer.covered)
-    with task("Searching") as advance:
+    with task("Searching"):
         objective = Objective(early)
-        stock, learned = tune_stock(objective, scores), tune_price(objective, scores, seed, advance)
+        stock, learned = tune_stock(objective, scores), tune_price(objective, scores, seed)
 
     with task("Validating"):
         late.replayer.covered = covered
