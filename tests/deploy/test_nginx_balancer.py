@@ -94,6 +94,19 @@ def test_a_failure_that_is_not_retried_counts_too_and_the_log_shows_the_refusals
     assert (len(log.decisions), len(log.refused)) == (5, 1)
 
 
+def test_a_time_out_behind_an_error_page_counts_and_a_rewrite_does_not(site):
+    locations = """
+        location /soft { proxy_pass http://app; proxy_read_timeout 50ms; error_page 504 =200 /page; }
+        location = /page { return 200; }
+        location /old { rewrite ^ /new last; }"""
+    site.run(preferring(site.a, site.b, site.c), locations=locations)
+    assert [site.served_by(f"/old?status={status}") for status in (200, 404, 500, 200)] == [
+        site.a
+    ] * 4
+    assert site.ask("/soft?sleep=0.3", "POST").ok
+    assert site.served_by() == site.b
+
+
 def test_a_server_comes_back_after_fail_timeout(site):
     block = f"server {site.a} fail_timeout=1s; server {site.b};"
     site.run(preferring(site.a, site.b), block=block, http="proxy_next_upstream http_503;")

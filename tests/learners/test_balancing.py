@@ -65,7 +65,7 @@ def live(world, policy, **changes):
 
 @pytest.fixture
 def train(tmp_path):
-    def train(world, keep=COUNT, **options):
+    def train(world, keep=COUNT, block="random;", **options):
         lines = [
             f'{1.8e9 + end:.3f} {status} {took:.3f} "GET /items?tenant=t{tenant} HTTP/1.1" {SERVERS[server]}\n'
             for end, status, took, tenant, server in simulate(**world)[:keep]
@@ -73,7 +73,7 @@ def train(tmp_path):
         (tmp_path / "log").write_text("".join(lines))
         (tmp_path / "conf").write_text(f"""
             log_format f '$msec $status $request_time "$request" $upstream_addr';
-            upstream app {{ random; server {A}; server {B}; }}""")
+            upstream app {{ {block} server {A}; server {B}; }}""")
         return harvest.nginx.train(tmp_path / "log", conf=tmp_path / "conf", **options)
 
     return train
@@ -110,6 +110,13 @@ def test_on_like_servers_it_recommends_the_stock_directive(train, tmp_path):
     assert trained.recommended == trained.stock == "least_conn"
     written = harvest.nginx.export(trained.policy, conf=tmp_path / "conf", out=tmp_path / "out")
     assert "least_conn;" in written["block"]
+
+
+def test_a_server_that_the_log_never_shows_leaves_nothing_supported(train):
+    world = {"work": [(0.05, 0.1)], "workers": (3, 3), "rate": 35}
+    trained = train(world, keep=1200, block="ip_hash; server 192.0.2.3:80;")
+    assert (trained.recommended, trained.policy.is_stock) == (None, True)
+    assert any("hashes on $remote_addr" in note for note in trained.validation.notes)
 
 
 def test_too_short_a_log_and_a_bad_share_are_refused(train):

@@ -43,10 +43,8 @@ def export(
         print_json(written)
         return
     lines = [f"upstream {written['upstream']} {{", *(f"    {x}" for x in written["block"]), "}", ""]
-    if unknown := written.get("unknown_servers"):
-        lines += [f"The policy does not know {', '.join(unknown)}: least connections applies."]
-    lines += ["It needs Nginx's Lua module, and lua-cjson."] * ("lua" in written)
-    print_tables([Table(f"Wrote {out}", [], [], [*lines, _next_step(written["upstream"])])])
+    notes = [*lines, *written["notes"], _next_step(written["upstream"])]
+    print_tables([Table(f"Wrote {out}", [], [], notes)])
 
 
 @app.command()

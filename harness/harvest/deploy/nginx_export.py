@@ -7,7 +7,7 @@ from typing import Any
 from harvest.deploy.blocks import DIRECTIVES, Block, rewrite
 from harvest.deploy.include import LuaFolder, write_include
 from harvest.errors import InputError
-from harvest.logs.nginx_config import Upstream, read_config
+from harvest.logs.nginx_config import Upstream, drops_hashing, read_config
 from harvest.policies.formats.balancing import BalancingPolicy
 from harvest.policies.programs import known_servers
 from harvest.policies.specs import balancing_spec, spec_weights
@@ -33,6 +33,7 @@ def export(
     group = config.upstream(upstream, conf)
     block = None if lua else _stock_block(policy, group, or_nearest=lua is False)
     written: dict[str, Any] = {"upstream": group.name, "include": str(out)}
+    notes = [drops_hashing(group)] * bool(group.hash_key)
     if block:
         block = block if config.workers == 1 and not config.is_fragment else block.sharing_counts()
         write_include(out, "export", config, block, own_hooks=own_hooks)
@@ -40,10 +41,14 @@ def export(
         block = rewrite(group, "lua")
         file, folder = policy_for(policy, block.weights), LuaFolder.beside(out)
         write_include(out, "export", config, block, file, own_hooks)
-        unknown = set(block.weights) - set(known_servers(file, list(block.weights)))
+        unknown = sorted(set(block.weights) - set(known_servers(file, list(block.weights))))
         written |= {"lua": str(folder.path), "socket": str(folder.socket)}
-        written |= {"unknown_servers": sorted(unknown)}
-    return written | {"method": block.method, "block": list(block.lines())}
+        written |= {"unknown_servers": unknown}
+        notes += [
+            f"The policy does not know {name}: least connections applies." for name in unknown
+        ]
+        notes.append("It needs Nginx's Lua module, and lua-cjson.")
+    return written | {"method": block.method, "block": list(block.lines()), "notes": notes}
 
 
 def policy_for(policy: Spec, weights: Mapping[str, float]) -> BalancingPolicy:

@@ -94,6 +94,13 @@ class NginxConfig:
         return self.upstreams[name]
 
 
+def drops_hashing(upstream: Upstream) -> str:
+    return (
+        f"The upstream {upstream.name} hashes on {upstream.hash_key}. Any other policy ends that, "
+        "so check that no session or cache needs a client to stay on one server."
+    )
+
+
 def read_config(path: str | Path) -> NginxConfig:
     """Read nginx.conf with its includes, a fragment of one, or the output of `nginx -T`."""
     files = _Files(Path(path))

@@ -23,6 +23,11 @@ def training_tables(trained: Training, out: Path) -> list[Table]:
             + (f"it saves {saves}." if saves else "it alone keeps up."),
             f"Wrote {out}. `harvest nginx export` makes config of it; add --stock for no Lua.",
         ]
+    elif not trained.recommended:
+        advice = [
+            "The log supports no recommendation, for the reasons below.",
+            f"Wrote plain least_conn to {out}. It uses every server, so its log may settle this.",
+        ]
     else:
         doubt = "" if short[0].verdict == "supported" else ", but the log does not support that"
         advice = [

@@ -67,7 +67,10 @@ def analyse(folder: Path, quick: bool) -> Findings:
             policy: truth.requests_of(place, scenario.warmup)["latency"].to_numpy()
             for policy, place in places.items()
         }
-        trained = json.loads((folder / f"{name}-training.json").read_text())["recommended"]
+        trained = (
+            json.loads((folder / f"{name}-training.json").read_text())["recommended"]
+            or "least_conn"
+        )
         rows += [
             {"scenario": name, "policy": policy, "trained": trained if policy == LEARNED else None}
             | truth.online_cells(place, scenario.warmup)

@@ -34,27 +34,33 @@ local function release(attempt)
     attempt.held = false
 end
 
--- The status that a server last gave this request, or nil if it sent no header.
+-- The status that a server last gave this request, or false if it sent no header.
 local function status_from(address)
     local statuses, times = var.upstream_status or "", var.upstream_header_time or ""
-    local next_status, next_time, found = statuses:gmatch("[%d-]+"), times:gmatch("[%d.-]+"), nil
+    local next_status, next_time = statuses:gmatch("[%d-]+"), times:gmatch("[%d.-]+")
+    local found = ngx.status
     for tried in (var.upstream_addr or ""):gsub(" : ", ", "):gmatch("[^, ]+") do
         local status, time = next_status(), next_time()
-        if tried == address then found = time ~= "-" and tonumber(status) or nil end
+        if tried == address then found = time ~= "-" and tonumber(status) end
     end
     return found
 end
 
 -- An attempt that Nginx did not retry. It holds only a failed connection against the server.
+-- The client's status may be an error page's or a stale cache's, so this asks for the server's.
 local function finish(attempt, now)
     if not attempt.held then return end
     release(attempt)
-    local upstream, status = attempt.upstream, ngx.status
-    if status == CLIENT_GAVE_UP then return end
-    if status >= 500 or ngx.req.is_internal() then
-        status = status_from(upstream.peers[attempt.place + 1].address)
+    local upstream, failed, unreachable = attempt.upstream, false, false
+    if var.upstream_status ~= "200" then
+        if ngx.status == CLIENT_GAVE_UP then return end
+        local status = tonumber(var.upstream_status)
+        if not status or status >= 500 then
+            status = status_from(upstream.peers[attempt.place + 1].address)
+        end
+        failed, unreachable = not status or status >= 500, not status
     end
-    upstream:learn(attempt.place, now - attempt.sent, not status or status >= 500, not status, now)
+    upstream:learn(attempt.place, now - attempt.sent, failed, unreachable, now)
 end
 
 local function release_subrequests(forget)

@@ -14,6 +14,7 @@ from harvest.estimators.results import NEAR_TIE, Estimate, Evaluation, tolerable
 from harvest.intervals import Interval
 from harvest.learners.balancing.scores import FAILURE_COST, GREEDY, fit_scores
 from harvest.learners.balancing.search import Objective, stock_candidate, tune_price, tune_stock
+from harvest.logs.nginx_config import drops_hashing
 from harvest.logs.upstreams import UpstreamLog
 from harvest.policies.formats.balancing import BalancingPolicy, Stock
 from harvest.policies.specs import BALANCERS, stock_policy, stock_spec
@@ -40,8 +41,9 @@ class Training:
     validation: Evaluation
 
     @property
-    def recommended(self) -> str:
-        return self.validation.recommended or self.stock
+    def recommended(self) -> str | None:
+        """None if the log supports neither, and then the policy is plain least_conn."""
+        return self.validation.recommended
 
     @property
     def results(self) -> pd.DataFrame:
@@ -126,7 +128,8 @@ def _validate(
     # The verdict limits how often it may collapse, so here a collapse is just a bad rerun.
     better = ratios.clip(-1, 1).mean() < -NEAR_TIE and (ratios < 0).mean() >= WINS
     wins = better and sound(estimates[LEARNED])
-    found = Evaluation(
-        list(estimates.values()), LEARNED if wins else best, study.facts(), log_notes(study.log.log)
-    )
+    recommended, notes = LEARNED if wins else best, log_notes(study.log.log)
+    notes += [drops_hashing(study.log.upstream)] * bool(study.log.upstream.hash_key)
+    supported = recommended if sound(estimates[recommended]) else None
+    found = Evaluation(list(estimates.values()), supported, study.facts(), notes)
     return stocks[best], gain, found
