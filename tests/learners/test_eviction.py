@@ -46,7 +46,7 @@ def test_it_learns_what_no_simple_rule_knows():
 
 
 def test_a_policy_that_fails_validation_gives_way_to_a_rule(monkeypatch):
-    monkeypatch.setattr(eviction, "learn", lambda *_: RANDOM_EVICTION)
+    monkeypatch.setattr(eviction, "adjusted", lambda *_: RANDOM_EVICTION)
     trained = harvest.redis.train(frame(RANDOM.zipf(1.2, 5000)), capacity=100)
     assert trained.policy == SIMPLE_RULES[trained.chosen]
     rates = trained.validation.set_index("policy")["hit_rate"]

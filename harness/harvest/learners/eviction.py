@@ -8,7 +8,8 @@ import pandas as pd
 
 from harvest.errors import InputError
 from harvest.estimators.hit_rates import hit_rate_row
-from harvest.learners.refinement import learn
+from harvest.learners.refinement import adjusted, retreats, tune
+from harvest.learners.reuse import fit_reuse, typical_residents
 from harvest.logs.trace import UNFILLED
 from harvest.policies.evictors import SIMPLE_RULES
 from harvest.policies.formats.eviction import EvictionPolicy
@@ -17,8 +18,8 @@ from harvest.replay.memory import MODULE_FIXED, REMEMBERED_RECORD, resident_meta
 
 HELD_OUT = 0.2
 FEWEST_READS = 100
-# A longer trace gains too little from its last fifth to be learned again.
-LONGEST_RELEARNED = 500_000
+# A longer trace gains too little from its last fifth to be fitted again.
+LONGEST_REFITTED = 2_000_000
 STOCK = ("random", "lru", "lfu")
 
 
@@ -46,20 +47,32 @@ def train_on_trace(replay: Replay, effort: float, seed: int) -> TrainedEvictor:
             f"The trace has too few reads to learn from. Give at least {FEWEST_READS}, and better "
             "twenty for each key that fits."
         )
-    files = {"learned": learn(replay.head(trace.reads[seen]), effort, seed), **SIMPLE_RULES}
-    policies: dict[str, Evictor] = {**files, **{name: name for name in STOCK}}
-    outcomes = dict(zip(policies, replay.run_all([(p, 1) for p in policies.values()]), strict=True))
+    rivals: dict[str, Evictor] = {**SIMPLE_RULES, **{name: name for name in STOCK}}
+    outcomes = dict(zip(rivals, replay.run_all([(p, 1) for p in rivals.values()]), strict=True))
     hits = {name: int(outcome.hits[seen:].sum()) for name, outcome in outcomes.items()}
-    chosen = max(files, key=hits.__getitem__)
-    policy, notes = files[chosen], list(trace.notes)
+    rule, notes = max(SIMPLE_RULES, key=hits.__getitem__), list(trace.notes)
 
-    if chosen != "learned":
-        notes.append(f"The learned policy lost to {chosen}, so the policy is that rule.")
-    elif len(trace) <= LONGEST_RELEARNED:
-        again = learn(replay, effort, seed)
-        if replay.run(again).hits[seen:].sum() >= max(hits[name] for name in SIMPLE_RULES):
+    training = replay.head(trace.reads[seen])
+    history, tuned = tune(training, effort, seed)
+    fitted, residents = fit_reuse(training, history, effort, seed), typical_residents(training)
+    for knobs in dict.fromkeys(retreats(tuned)):
+        policy = adjusted(fitted, knobs, residents)
+        outcomes["learned"] = replay.run(policy)
+        hits["learned"] = int(outcomes["learned"].hits[seen:].sum())
+        if hits["learned"] >= hits[rule]:
+            break
+    chosen = "learned" if hits["learned"] >= hits[rule] else rule
+
+    if chosen == rule:
+        policy = SIMPLE_RULES[rule]
+        notes.append(f"The learned policy lost to {rule}, so the policy is that rule.")
+    elif knobs != tuned:
+        notes.append(f"The first attempt lost to {rule}, so this figure may flatter a little.")
+    if chosen != rule and len(trace) <= LONGEST_REFITTED:
+        again = adjusted(fit_reuse(replay, history, effort, seed), knobs, residents)
+        if replay.run(again).hits[seen:].sum() >= hits[rule]:
             policy = again
-            notes.append("The policy was then learned again from the whole trace.")
+            notes.append("Its network was then fitted again, to the whole trace.")
     if hits[stock := max(STOCK, key=hits.__getitem__)] > hits[chosen]:
         notes.append(f"Stock Redis's {stock} did better still. Use that, and no module.")
     if outcomes[chosen].full_at is None:

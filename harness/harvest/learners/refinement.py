@@ -1,6 +1,8 @@
 """Adjusts a fitted reuse model by trying it in replay, on requests that it was not fitted to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from harvest.policies.formats.eviction import (
 from harvest.replay.cache import Replay
 
 # Absent keys to remember for each resident one: where they cost nothing, and where they do.
-FREE_HISTORY, PAID_HISTORIES = 32, (0.5, 2, 8)
+FREE_HISTORY, PAID_HISTORIES = 32, (0, 0.5, 2, 8)
 # Trials replay this many events, or this many for each key that fits, and no more than BUDGET.
 TRIAL_EVENTS, TRIAL_TURNOVERS, BUDGET = 1_000_000, 40, 40_000_000
 # A change must gain this share of its own 95% interval's half-width.
@@ -39,9 +41,13 @@ class Knobs:
     earlier: float = 0.35
     samples: int = SAMPLES
 
+    def moved(self, move: Mapping[str, Any]) -> Self:
+        return replace(self, **move)
+
 
 # Those that most often pay come first, since a long trace does not get through them all.
 MOVES: list[dict[str, float]] = [
+    {"own": 0.1, "earlier": 0.15},
     {"own": 0, "earlier": 0},
     {"own": 0.6, "earlier": 0.6},
     {"count": 0},
@@ -58,10 +64,19 @@ MOVES: list[dict[str, float]] = [
     {"earlier": 0},
     {"samples": MAX_SAMPLES},
 ]
+# For a policy that fails validation: ever closer to the simple rules.
+RETREATS: list[dict[str, float]] = [
+    {},
+    {"own": 0.1, "earlier": 0.15},
+    {"count": 0.35},
+    {"count": 0.35, "tilt": -0.35},
+    {"count": 0.7, "tilt": 0},
+    {"count": 0.7, "tilt": -0.7},
+]
 
 
-def learn(replay: Replay, effort: float, seed: int) -> EvictionPolicy:
-    """Fit on a first half and choose the history and the knobs on the second. Then fit on all."""
+def tune(replay: Replay, effort: float, seed: int) -> tuple[float, Knobs]:
+    """Fit on a first half, and choose the history and the knobs on the second."""
     residents = typical_residents(replay)
     trial = replay.head(int(max(TRIAL_EVENTS, TRIAL_TURNOVERS * residents)))
     half = trial.head(len(trial.trace) // 2)
@@ -73,12 +88,17 @@ def learn(replay: Replay, effort: float, seed: int) -> EvictionPolicy:
     knobs, fitted = Knobs(), [fit_reuse(half, history, effort, seed) for history in histories]
     policy, best = max(((p, hits(p, knobs)) for p in fitted), key=lambda tried: tried[1].sum())
     for move in MOVES[: int(effort * min(len(MOVES), BUDGET / len(trial.trace)))]:
-        moved = replace(knobs, **move)  # type: ignore[arg-type]
+        moved = knobs.moved(move)
         tried = hits(policy, moved)
         gain = np.subtract(tried, best, dtype=float)
         if gain.any() and gain.mean() > EVIDENCE * half_width(gain):
             knobs, best = moved, tried
-    return adjusted(fit_reuse(replay, policy.history, effort, seed), knobs, residents)
+    return policy.history, knobs
+
+
+def retreats(knobs: Knobs) -> list[Knobs]:
+    """The knobs, and then those to try if they fail. The rules' best takes 64 samples too."""
+    return [knobs, *(knobs.moved(move | {"samples": MAX_SAMPLES}) for move in RETREATS)]
 
 
 def adjusted(policy: EvictionPolicy, knobs: Knobs, residents: float) -> EvictionPolicy:

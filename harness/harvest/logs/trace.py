@@ -18,8 +18,8 @@ UNFILLED = -1
 class Trace:
     """A row for each event. A READ that misses is filled with its `size` and `ttl`.
 
-    Keys are numbered from 0, and `key_size` has a row for each. `time` is in seconds from the
-    start, and a `ttl` of 0 is none. `guessed` is the share of events that were lost or had no
+    Keys are numbered from 0, and `key_size` has a row for each. `time` is in seconds from
+    `start`, and a `ttl` of 0 is none. `guessed` is the share of events that were lost or had no
     size, and `notes` say what was assumed.
     """
 
@@ -29,6 +29,7 @@ class Trace:
     time: Floats
     ttl: np.ndarray
     key_size: np.ndarray
+    start: float = 0
     format: str = "table"
     logged_hit_rate: float | None = None
     guessed: float = 0

@@ -137,8 +137,9 @@ def _assemble(label: str, parts: list[_Part]) -> Trace:
     key_size = np.zeros(key.max() + 1, np.int32)
     np.maximum.at(key_size, key, lengths)
     # Whole seconds are taken off, since Redis's clock ticks on them.
-    time -= np.floor(time[0])
-    trace = Trace(event, key, size, time, ttl, key_size, formats[0])
+    start = float(np.floor(time[0]))
+    time -= start
+    trace = Trace(event, key, size, time, ttl, key_size, start, formats[0])
     return _without_fills(trace, lost) if event.max() >= HIT else trace
 
 
@@ -157,7 +158,7 @@ def _without_fills(log: Trace, lost: int) -> Trace:
     if lost:
         notes.append(f"The log lost {lost:,} rows, when the disk could not keep up.")
     return Trace(
-        event, key, size, time, ttl, log.key_size, log.format,
+        event, key, size, time, ttl, log.key_size, log.start, log.format,
         logged_hit_rate=hits / (hits + misses) if hits + misses else None,
         guessed=float(unknown.sum() + lost) / (len(event) + lost),
         notes=tuple(notes),

@@ -128,7 +128,9 @@ class Replay:
             not memory.as_redis,
         )
         space = new_keyspace(keys, self.seed)
-        return _Server(settings, space, cache, stock.new_stock(name, self.config), oracle)
+        return _Server(
+            settings, space, cache, stock.new_stock(name, self.config, self.trace.start), oracle
+        )
 
 
 @hot

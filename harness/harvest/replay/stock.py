@@ -24,7 +24,7 @@ NEW_COUNTER, TOP_COUNTER = 5, 255
 
 STOCK = np.dtype(
     [
-        *((name, "i8") for name in ("group", "rank", "pooled")),
+        *((name, "i8") for name in ("group", "rank", "pooled", "second")),
         *((name, "i8") for name in ("maxmemory_samples", "lfu_log_factor", "lfu_decay_time")),
         # The best candidates so far, the very best last, with their merits when they were met.
         ("keys", "i8", POOL),
@@ -55,9 +55,11 @@ class Config:
         return cls(**values)
 
 
-def new_stock(name: str, config: Config) -> Record:
+def new_stock(name: str, config: Config, start: float) -> Record:
+    """All LFU counters decay together, as the wall clock starts a minute."""
     stock = np.zeros(1, STOCK)[0]
     stock["group"], stock["rank"] = POLICIES[name]
+    stock["second"] = start % 60
     for setting, value in vars(config).items():
         stock[setting] = value
     return stock
@@ -75,7 +77,7 @@ def touch(stock: Record, space: Keyspace, key: int, now: float, is_new: bool) ->
             counter = _decayed(stock, held, now)
             odds = max(counter - NEW_COUNTER, 0) * stock.lfu_log_factor
             counter += counter < TOP_COUNTER and draw(space) * (odds + 1) < 1
-        held.counter, held.stamp = counter, int(now / 60)
+        held.counter, held.stamp = counter, _minute(stock, now)
 
 
 @inlined
@@ -94,8 +96,13 @@ def choose(stock: Record, space: Keyspace, now: float) -> int:
 
 
 @inlined
+def _minute(stock: Record, now: float) -> int:
+    return int((int(now) + stock.second) // 60)
+
+
+@inlined
 def _decayed(stock: Record, held: Record, now: float) -> int:
-    minutes = int(now / 60) - held.stamp
+    minutes = _minute(stock, now) - held.stamp
     if minutes < stock.lfu_decay_time or stock.lfu_decay_time == 0:
         return int(held.counter)
     return int(max(held.counter - minutes // stock.lfu_decay_time, 0))
