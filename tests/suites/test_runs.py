@@ -25,6 +25,8 @@ def test_a_quick_run_gives_both_tables(finished):
     assert table2["send_to_1"]["online"] > 1.4 * table2["send_to_1"]["ips"]
     assert table2["send_to_1"]["replay"] == pytest.approx(table2["send_to_1"]["online"], rel=0.15)
     assert table3["freq_size"]["online"] > table3["random"]["online"] + 0.05
+    assert table3["learned"]["online"] > table3["random"]["online"] + 0.05
+    assert all(row["replay"] == pytest.approx(row["online"], abs=0.04) for row in table3.values())
 
 
 def test_the_folder_holds_the_summary_and_a_page_that_needs_nothing_else(finished):

@@ -41,6 +41,11 @@ def interval_in(row: dict[str, Any], key: str) -> Interval | None:
     return Interval(row[key], row[f"{key}_low"], row[f"{key}_high"] or row[key])
 
 
+def percent(row: dict[str, Any], key: str) -> Interval | None:
+    found = interval_in(row, key)
+    return found and Interval(100 * found.value, 100 * found.low, 100 * found.high)
+
+
 def save_conformance(folder: Path, disagreements: int, export_error: float) -> None:
     found = {"disagreements": disagreements, "export_error": export_error}
     (folder / "conformance.json").write_text(json.dumps(found))

@@ -1,4 +1,8 @@
-"""Table 3: a bandit that ignores what space costs evicts no better than chance."""
+"""Table 3: a bandit that ignores what space costs evicts no better than chance.
+
+The policy that learns reuse for each byte, and every replayed figure, come from one log of random
+eviction. The online figures come from other requests.
+"""
 
 from functools import partial
 from pathlib import Path
@@ -6,9 +10,11 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+import harvest.redis
 from harvest.intervals import Interval, mean_interval
 from harvest.learners.greedy import train_evictor
 from harvest.logs.module import find_evictions, read_events
+from harvest.logs.traces import read_trace
 from harvest.policies import evictors
 from harvest.policies.formats.eviction import EvictionFeature, EvictionPolicy
 from harvest.report import plots
@@ -45,8 +51,11 @@ LABELS = {
     "cb": "CB policy",
     "cb_frequency": "CB with frequency",
     "freq_size": "Freq/size",
+    "learned": "Learned",
 }
+STOCK = ("random", "lru", "lfu")
 LOG = "log/module.log.gz"
+EFFORT = {False: 1.0, True: 0.1}
 GIVEN_FILES = {"random": evictors.RANDOM_EVICTION, "freq_size": evictors.FREQ_SIZE}
 PAPER = {"random": 0.485, "lru": 0.482, "lfu": 0.44, "cb": 0.487, "freq_size": 0.589}
 
@@ -66,37 +75,63 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
         settings=workload.redis,
     )
     logged = tested(evictors.RANDOM_EVICTION, traffic=workload.traffic(2 * seed), log=True)
-    given = {name: tested(f"allkeys-{name}") for name in ("random", "lfu")}
-    given["freq_size"] = tested(evictors.FREQ_SIZE)
-
-    # LRU reads the time, so it must keep to a pace. The rest is done meanwhile.
+    # LRU reads the time, so it must keep to a pace. One other job at a time leaves it room to.
     with measuring(testbed, folder, {"lru": tested("allkeys-lru", paced=True)}, "Table 3: LRU"):
         measure(testbed, folder, {"log": logged}, "Table 3: logging")
-        with measuring(testbed, folder, given, "Table 3: the given policies"):
-            trained = _train(testbed, folder, seed)
-    second = {name: tested(policy) for name, policy in trained.items()}
-    measure(testbed, folder, second, "Table 3: the trained policies")
+        files = _train(testbed, folder, options) | {"freq_size": evictors.FREQ_SIZE}
+    others = {name: tested(policy) for name, policy in files.items()}
+    others |= {name: tested(f"allkeys-{name}") for name in ("random", "lfu")}
+    measure(testbed, folder, others, "Table 3: the other policies")
 
 
-def _train(testbed: Testbed, folder: Path, seed: int) -> dict[str, EvictionPolicy]:
+def _train(testbed: Testbed, folder: Path, options: Options) -> dict[str, EvictionPolicy]:
     evictions = find_evictions(read_events(folder / LOG))
     bandits = {name: train_evictor(evictions, features) for name, features in CB_FEATURES.items()}
     trained = {name: bandit.policy for name, bandit in bandits.items()}
+    trained["learned"] = harvest.redis.train(
+        folder / LOG, **_memory(folder), effort=EFFORT[options.quick], seed=options.seed
+    ).policy
     disagreements = sum(
-        c_disagreements(testbed, folder / "vectors" / name, policy, seed)
+        c_disagreements(testbed, folder / "vectors" / name, policy, options.seed)
         for name, policy in (trained | GIVEN_FILES).items()
     )
     checks.save_conformance(folder, disagreements, max(b.export_error for b in bandits.values()))
     return trained
 
 
+def _memory(folder: Path) -> dict[str, Any]:
+    """Here alone the module's metadata is free, so that all policies hold the same bytes."""
+    memory = memory_of(folder / "log")
+    maxmemory = memory["empty"] + memory["for_items"]
+    return {"maxmemory": maxmemory, "reserved": memory["empty"], "count_metadata": False}
+
+
+def _replay(folder: Path, workload: Workload, names: list[str]) -> dict[str, Interval]:
+    results = harvest.redis.evaluate(
+        read_trace(folder / LOG, rate=workload.rate),
+        **_memory(folder),
+        policies=[name if name in STOCK else folder / name / "policy.json" for name in names],
+        config=workload.redis,
+        warmup=workload.warmup / (workload.warmup + workload.requests),
+        curve=False,
+    ).results
+    figures = results[["hit_rate", "low", "high"]].to_numpy().tolist()
+    return {name: Interval(*row) for name, row in zip(names, figures, strict=True)}
+
+
 def analyse(folder: Path, quick: bool) -> Findings:
     workload = Workload.model_validate_json((folder / "settings.json").read_bytes())
     rows, rates, memory = list[dict[str, Any]](), {}, {}
-    for name, label in LABELS.items():
+    # Runs of version 0.1 have neither a learned policy nor a replay.
+    learned = (folder / "learned").is_dir()
+    names = [name for name in LABELS if learned or name != "learned"]
+    replayed = _replay(folder, workload, names) if learned else {}
+    for name in names:
+        label = LABELS[name]
         rates[label], memory[name] = hit_rates(folder / name), memory_of(folder / name)
         rows.append(
             {"policy": name}
+            | (checks.cells("replay", replayed[name]) if replayed else {})
             | checks.cells(
                 "online", mean_interval(rates[label][workload.warmup // workload.batch :])
             )
@@ -110,11 +145,13 @@ def analyse(folder: Path, quick: bool) -> Findings:
         "Table 3: cache eviction on Redis",
         rows,
         [_table(rows, workload, quick)],
-        found if quick else _accuracy_checks(rows) + found,
+        found
+        if quick
+        else _accuracy_checks(rows) + (_learning_checks(rows) if learned else []) + found,
         [
             Plot(
                 "table3-hit-rates",
-                "Only the policy that weighs an item's size beats Random.",
+                "Only policies that weigh an item's size beat Random.",
                 partial(_draw_rates, rows=rows),
             ),
             Plot(
@@ -158,14 +195,31 @@ def _accuracy_checks(rows: list[dict[str, Any]]) -> list[Check]:
     ]
 
 
+def _learning_checks(rows: list[dict[str, Any]]) -> list[Check]:
+    online = {row["policy"]: row["online"] for row in rows}
+    return [
+        checks.at_least("The learned policy hits 58.5% or more", online["learned"], 0.585),
+        checks.at_least(
+            "The learned policy is at most 0.3 points under Freq/size (lead)",
+            online["learned"] - online["freq_size"],
+            -0.003,
+        ),
+        checks.at_most(
+            "Replay is within 1 point of online in every row (largest error)",
+            max(abs(row["replay"] - row["online"]) for row in rows),
+            0.01,
+        ),
+    ]
+
+
 def _table(rows: list[dict[str, Any]], workload: Workload, quick: bool) -> Table:
     return Table(
         "Table 3. Hit rate in percent",
-        ["Policy", "Online", "Paper", "Memory for items", "Module's own memory"],
+        ["Policy", "Replay", "Online", "Paper", "Memory for items", "Module's own memory"],
         [
             [
                 LABELS[row["policy"]],
-                with_interval(row, "online", scale=100, digits=1),
+                *(with_interval(row, key, scale=100, digits=1) for key in ("replay", "online")),
                 f"{row['paper'] * 100:.1f}" if row["paper"] else "–",
                 f"{row['item_bytes'] / 1e6:.1f} MB",
                 f"{row['module_bytes'] / 1e6:.1f} MB" if row["module_bytes"] else "stock Redis",
@@ -181,9 +235,11 @@ def _table(rows: list[dict[str, Any]], workload: Workload, quick: bool) -> Table
 
 
 def _draw_rates(axes: Axes, rows: list[dict[str, Any]]) -> None:
-    percent = [
-        Interval(*(100 * row[f"online{end}"] for end in ("", "_low", "_high"))) for row in rows
-    ]
+    series = {
+        label: [checks.percent(row, key) for row in rows]
+        for key, label in {"replay": "Replay", "online": "Online"}.items()
+        if key in rows[0]
+    }
     paper = [row["paper"] and 100 * row["paper"] for row in rows]
     names = [LABELS[row["policy"]] for row in rows]
-    plots.bars(axes, names, {"Online": percent}, "Hit rate (%)", {"Online": paper})
+    plots.bars(axes, names, series, "Hit rate (%)", {"Online": paper})
