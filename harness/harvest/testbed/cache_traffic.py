@@ -6,14 +6,21 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-READ, WRITE, REMOVE = range(3)
+from harvest.errors import InputError
+from harvest.logs.trace import READ, UNFILLED, Trace
+
+# One generator keeps to these paces beside four others, on two cores.
+MOST_REQUESTS_A_SECOND, MOST_BYTES_A_SECOND = 20_000, 60e6
+FEWEST_READS, LARGEST_VALUE = 2000, 32 << 20
+# For a trace that has no sizes.
+USUAL_SIZE = 1000
 
 
 @dataclass(frozen=True)
 class Traffic:
     """An entry for each request. A read that misses is filled with `size` bytes for `ttl_ms`.
 
-    Keys are numbers from 0, and a `ttl_ms` of 0 is for ever.
+    Keys are numbers from 0, a `ttl_ms` of 0 is for ever, and actions are a Trace's events.
     """
 
     key: np.ndarray
@@ -38,12 +45,33 @@ class Traffic:
 
     def stored_sizes(self) -> dict[bytes, int]:
         """Each key's name, with the last size that it had."""
-        sizes = dict(zip(self.key.tolist(), self.size.tolist(), strict=True))
+        sized = self.size > 0
+        sizes = dict(zip(self.key[sized].tolist(), self.size[sized].tolist(), strict=True))
         return {name_of(key): size for key, size in sizes.items()}
 
 
 def name_of(key: int) -> bytes:
     return b"item:%06d" % key
+
+
+def traffic_of(trace: Trace, seconds: float) -> Traffic:
+    """As much of a trace's start as can be sent in that time. Lifetimes shrink as its time does."""
+    size = trace.size.astype(np.int64)
+    if size.max() <= 1:
+        size[size != UNFILLED] = USUAL_SIZE
+    if size.max() > LARGEST_VALUE:
+        raise InputError(f"The trace has a value of over {LARGEST_VALUE:,} bytes. Leave those out.")
+    rate = min(MOST_REQUESTS_A_SECOND, MOST_BYTES_A_SECOND / size.clip(1).mean())
+    pace = min(len(trace) / rate / max(trace.time[-1], 1e-9), 1e3)
+    ttl_ms = np.ceil(1000 * pace * trace.ttl.astype(float)).clip(0, 1e12).astype(np.int64)
+    traffic = Traffic(trace.key, size, ttl_ms, trace.event, rate)[: int(rate * seconds)]
+    middle = len(traffic) // 2
+    if (
+        min((half.action == READ).sum() for half in (traffic[:middle], traffic[middle:]))
+        < FEWEST_READS
+    ):
+        raise InputError(f"Each half of the trace needs {FEWEST_READS:,} reads. Give a longer one.")
+    return traffic
 
 
 class ItemClass(BaseModel):
@@ -116,12 +144,6 @@ class ZipfWorkload(BaseModel):
         ttl_ms = (1000 * random.choice(self.ttls, unused)).astype(np.int64)
         return Traffic.reads(keys, sizes[keys], self.rate, ttl_ms[keys])
 
-    def shrunk(self, times: int) -> Self:
-        """The same shape in fewer requests and keys, for a quick run."""
-        counts = "maxmemory", "requests", "keys", "period", "scan"
-        smaller = {name: getattr(self, name) // times for name in counts}
-        return self.model_copy(update=smaller | {"ttls": tuple(t / times for t in self.ttls)})
-
 
 # Sizes are equal in the last three, so that a policy cannot win there by size alone.
 WORKLOADS = {
@@ -129,4 +151,17 @@ WORKLOADS = {
     "scans": ZipfWorkload(scan=30_000),
     "shifts": ZipfWorkload(shift=0.5),
     "ttls": ZipfWorkload(ttls=(1, 5, 20, 0)),
+}
+QUICK_WORKLOADS = {
+    "mixed": ZipfWorkload(
+        maxmemory=6 << 20,
+        requests=20_000,
+        rate=10_000,
+        keys=10_000,
+        size_spread=1.2,
+        period=5000,
+        scan=500,
+        shift=0.1,
+        ttls=(0.5, 0),
+    )
 }

@@ -146,7 +146,7 @@ def _memory_at_end(port: int, traffic: Traffic) -> dict[str, int]:
     with redis.Redis("127.0.0.1", port) as client:
         client.config_set("maxmemory", 0)
         info, sizes = _info(client), traffic.stored_sizes()
-        stored = sum(sizes[name] for name in set(client.scan_iter(count=1000)))
+        stored = sum(sizes.get(name, 0) for name in set(client.scan_iter(count=1000)))
     if info.get("harvest_log_state", "off") not in ("off", "writing"):
         raise RunError("The Redis module could not write its log. Is the disk full?")
     if info.get("harvest_log_lost_rows"):

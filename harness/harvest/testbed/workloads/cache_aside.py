@@ -7,7 +7,8 @@ import numpy as np
 import redis
 from locust import User, task
 
-from harvest.testbed.cache_traffic import READ, REMOVE, name_of
+from harvest.logs.trace import READ, REMOVE, SET_TTL, WRITE
+from harvest.testbed.cache_traffic import name_of
 from harvest.testbed.workloads.pacing import Pacer, follow_plan
 
 
@@ -36,6 +37,10 @@ class Application(User):
         def change(at: int) -> tuple[bytes | memoryview, ...]:
             if actions[at] == REMOVE:
                 return b"*2\r\n$3\r\nDEL\r\n", names[at]
+            if actions[at] == SET_TTL and ttls[at]:
+                return b"*3\r\n$7\r\nPEXPIRE\r\n", names[at], bulk(b"%d" % ttls[at])
+            if actions[at] == SET_TTL:
+                return b"*2\r\n$7\r\nPERSIST\r\n", names[at]
             lifetime = b"$2\r\nPX\r\n" + bulk(b"%d" % ttls[at]) if ttls[at] else b""
             head = b"*%d\r\n$3\r\nSET\r\n%b$%d\r\n" % (5 if lifetime else 3, names[at], sizes[at])
             return head, zeros[: sizes[at]], b"\r\n", lifetime
@@ -52,7 +57,9 @@ class Application(User):
                 connection.read_response()
             for at, value in zip(reads, connection.read_response() if reads else (), strict=True):
                 hits[at] = value is not None
-            changes = [at for at in batch if not hits[at]]
+            changes = [
+                at for at in batch if not hits[at] and (sizes[at] >= 0 or actions[at] > WRITE)
+            ]
             milliseconds = round(1000 * (time.perf_counter() - began))
             self.environment.stats.log_request("SET+MGET", "batch", milliseconds, 0)
 
