@@ -104,8 +104,7 @@ static void append(const char *text, size_t length) {
 static void start_file(void) {
     int opened = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (opened < 0) {
-        if (errno != EEXIST) stop(BROKEN);
-        else if (state == WRITING && file < 0) stop(OCCUPIED);
+        if (state == WRITING && file < 0) stop(errno == EEXIST ? OCCUPIED : BROKEN);
         return;
     }
     stop(WRITING);

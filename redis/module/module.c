@@ -4,6 +4,8 @@
  * and keys are evicted if memory is nearly full (evict.c). That happens on each turn of the event
  * loop, and before a command if the turn's writes would otherwise start Redis's own eviction,
  * which stays on as the backstop. */
+#include <unistd.h>
+
 #include "evict.h"
 #include "keyspace.h"
 #include "options.h"
@@ -130,6 +132,8 @@ static int configure(Context *context, String **arguments, int count) {
     if ((options.policy && (error = policy_read(options.policy, &text, &length))) ||
         (error = swap_policy(text, length)))
         return refuse(context, options.policy, error);
+    if (options.log && access(options.log, F_OK) == 0)
+        redis.Log(context, "warning", "%s exists. Logging starts once it is moved.", options.log);
     if (options.log && (error = log_open(options.log, options.log_limit)))
         return refuse(context, options.log, error);
     return OK;

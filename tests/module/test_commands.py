@@ -25,8 +25,8 @@ def in_force(server):
 def test_a_server_loads_what_export_wrote(start, command, tmp_path):
     out = tmp_path / 'my "folder" é'
     arguments = "--out", out, "--backstop", "allkeys-lfu", "--log", tmp_path / "the log"
-    found = command.json("redis", "export", "freq_size", *arguments)
-    include = json.dumps(found["include"], ensure_ascii=False)
+    command.json("redis", "export", "freq_size", *arguments)
+    include = json.dumps(str(out / "harvest.conf"), ensure_ascii=False)
     server = start(None, {"maxmemory-policy": "noeviction", "maxmemory": "3mb", "include": include})
     server.flood(4000)
     export(out / "policy.json", out)  # while the module is loaded
@@ -48,7 +48,7 @@ def test_export_does_not_turn_eviction_on_by_itself(tmp_path):
         ("stock", {}, "--log"),
         ("lru", {}, "maxmemory-policy"),
         ("absent.json", {}, "absent.json"),
-        ("tests/stored/nginx-format-1.json", {}, "for nginx"),
+        ("tests/stored/nginx-format-1.json", {}, "a nginx policy"),
         ("random", {"log": "a\nshutdown"}, "control"),
         ("random", {"backstop": "volatile-lru"}, "allkeys-lfu"),
     ],

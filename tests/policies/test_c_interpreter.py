@@ -101,3 +101,23 @@ def test_the_key_hash_is_siphash(tmp_path):
         }""")
     subprocess.run(["cc", "-I", MODULE, "main.c", MODULE / "siphash.c"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "a.out"]).returncode == 0
+
+
+def test_an_idle_key_stays_idle_when_the_clock_passes_32_bits(tmp_path):
+    (tmp_path / "main.c").write_text(r"""
+        #include "choice.h"
+        static Cache cache;
+        int main(void) {
+            cache_init(&cache, &(Policy){.samples = 1});
+            for (int key = 0; key < 10; key++) cache_write(&cache, key, 1);
+            for (int leap = 0; leap < 8; leap++) {
+                cache.clock += 1 << 29;
+                for (int i = 0; i < 100000; i++) cache_read(&cache, 0);
+            }
+            uint32_t counters[COUNTERS];
+            item_counters(&cache, cache_find(&cache, 5), counters);
+            return counters[IDLE] < 1 << 30 || counters[AGE] < 1 << 30;
+        }""")
+    sources = [MODULE / f"{name}.c" for name in ("cache", "choice", "index", "memory", "reuse")]
+    subprocess.run(["cc", "-iquote", MODULE, "main.c", *sources, "-lm"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"]).returncode == 0

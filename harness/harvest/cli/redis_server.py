@@ -19,7 +19,7 @@ Server = Annotated[
         "A password may be in the URL, or in REDISCLI_AUTH."
     ),
 ]
-POLICY = "A policy file, random, freq_size, or stock for Redis's own."
+POLICY = "A policy file, a rule such as freq_size, or stock for Redis's own."
 
 
 @app.command()

@@ -6,7 +6,8 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -174,21 +175,22 @@ class _Recording:
 
     def _ask_sizes(self) -> None:
         """Of keys that were read and not written. A key that is absent has none."""
-        keys = sorted(islice(self.unsized, SIZES_IN_BATCH), key=self.unsized.__getitem__)
-        pipeline, selected = self.client.pipeline(transaction=False), None
-        asked: list[int | None] = []
-        for key in keys:
-            db, name, string = self.unsized[key]
-            if db != selected:
-                pipeline.execute_command("SELECT", selected := db)
-                asked.append(None)
-            command = [OWN_STRLEN] if string else ["MEMORY", "USAGE"]
-            pipeline.execute_command(*command, monitor.unescape(name))
-            asked.append(key)
-        for about, answer in zip(asked, pipeline.execute(raise_on_error=False), strict=True):
-            if about is not None:
-                self.sizes[about] = answer or None if isinstance(answer, int) else None
-                del self.unsized[about]
+        waiting = sorted(
+            (*about, key) for key, about in islice(self.unsized.items(), SIZES_IN_BATCH)
+        )
+        for db, group in groupby(waiting, itemgetter(0)):
+            keys, pipeline = [], self.client.pipeline(transaction=False)
+            pipeline.execute_command("SELECT", db)
+            for _, name, string, key in group:
+                command = [OWN_STRLEN] if string else ["MEMORY", "USAGE"]
+                pipeline.execute_command(*command, monitor.unescape(name))
+                keys.append(key)
+            selected, *answers = pipeline.execute(raise_on_error=False)
+            # A cluster has no SELECT, and one database.
+            in_place = db == 0 or not isinstance(selected, Exception)
+            for key, size in zip(keys, answers, strict=True):
+                self.sizes[key] = size if in_place and isinstance(size, int) and size else None
+                del self.unsized[key]
 
 
 def _lines(connection: Any, seconds: float) -> Iterator[bytes]:

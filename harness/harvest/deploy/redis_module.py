@@ -12,11 +12,11 @@ from harvest.deploy.templates import render
 from harvest.errors import InputError
 from harvest.files import drafting, write_whole
 from harvest.policies import evictors
-from harvest.policies.file import load_policy
 from harvest.policies.formats.eviction import EvictionPolicy
+from harvest.policies.specs import policy_file
 
 PolicySource = str | Path | EvictionPolicy
-NAMED = {"random": evictors.RANDOM_EVICTION, "freq_size": evictors.FREQ_SIZE}
+NAMED = {"random": evictors.RANDOM_EVICTION} | evictors.SIMPLE_RULES
 STOCK = "stock"
 BACKSTOPS = "allkeys-lfu", "allkeys-lru", "allkeys-random"
 
@@ -64,7 +64,7 @@ def export(
     if text and not is_the_input:
         write_whole(out / "policy.json", text)
     write_whole(out / "harvest.conf", config)
-    return {"out": str(out), "include": str(folder / "harvest.conf"), "config": config}
+    return {"out": str(out), "config": config}
 
 
 def deploy(
@@ -102,8 +102,7 @@ def _policy_text(policy: PolicySource) -> str:
         return ""
     if policy in ("lru", "lfu"):
         raise InputError(f"Redis has {policy} itself: set maxmemory-policy, and give `{STOCK}`.")
-    found = policy if isinstance(policy, EvictionPolicy) else NAMED.get(str(policy))
-    loaded = found or load_policy(str(policy))
-    if not isinstance(loaded, EvictionPolicy):
-        raise InputError(f"{policy} is a policy for {loaded.system}. Give one for Redis.")
-    return loaded.text()
+    if isinstance(policy, EvictionPolicy):
+        return policy.text()
+    names = ", ".join([*NAMED, STOCK])
+    return (NAMED.get(str(policy)) or policy_file(str(policy), EvictionPolicy, names)).text()
