@@ -1,5 +1,6 @@
 #include "evict.h"
 
+#include <math.h>
 #include <unistd.h>
 
 #include "keyspace.h"
@@ -11,6 +12,7 @@ enum { MOST_MICROSECONDS = 10000, EVICTIONS_BETWEEN_LOOKS = 16 };
 enum { LAZY_ELEMENTS = 64, NAP_MICROSECONDS = 20, MOST_NAPS = 25 };
 /* No key takes less, beside its name and value. */
 enum { LEAST_OVERHEAD = 32 };
+#define MOST_HEADROOM 0.02f
 
 unsigned long long evictions;
 static uint64_t random_state;
@@ -25,8 +27,14 @@ static double draw(void) {
     return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
 }
 
-/* Beside other modules, eviction waits for the event loop, and needs room for a turn's writes. */
-float evict_target(void) { return server.other_modules ? 0.99f : 0.999f; }
+/* A value takes memory as it arrives, before it is a key that could be evicted. With no room kept
+ * for it, a large and useless one would first push out many small and useful ones. Beside other
+ * modules, eviction waits for the event loop, and needs room for a whole turn's writes. */
+static float target_ratio(bool ahead) {
+    float least = server.other_modules ? 0.01f : 0.001f;
+    float wanted = ahead ? largest_write / (float)server.maxmemory : 0;
+    return 1 - fmaxf(least, fminf(wanted, MOST_HEADROOM));
+}
 
 /* Or the memory that is about to come back would be evicted a second time. */
 static void wait_for_lazy_free(float ratio_before, size_t bytes) {
@@ -72,8 +80,9 @@ static size_t evict_one(Context *context, float ratio) {
     return bytes;
 }
 
-unsigned evict_to_target(Context *context) {
-    float target = evict_target(), ratio = redis.GetUsedMemoryRatio();
+unsigned evict_to_target(Context *context, bool ahead) {
+    if (!server.maxmemory) return 0;
+    float target = target_ratio(ahead), ratio = redis.GetUsedMemoryRatio();
     if (ratio <= target || server_forbids_eviction(context)) return 0;
     /* The DELs for replicas take memory until this returns, so the ratio alone would overshoot. */
     double excess = (double)(ratio - target) * (double)server.maxmemory;

@@ -6,7 +6,5 @@
 extern unsigned long long evictions;
 
 void evict_seed(uint64_t seed);
-/* The share of maxmemory that eviction brings the server down to. */
-float evict_target(void);
-/* Returns how many keys went. */
-unsigned evict_to_target(Context *context);
+/* Returns how many keys went. `ahead` also makes room for the next large value. */
+unsigned evict_to_target(Context *context, bool ahead);

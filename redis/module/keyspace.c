@@ -2,9 +2,10 @@
 
 /* A scan takes this long at a time, and then gives the server a millisecond. */
 enum { SLICE_MICROSECONDS = 1000, STEPS_BETWEEN_LOOKS = 32 };
-enum { WEIGH_EVERY = 16, GUESSED_ELEMENT_BYTES = 64, LOOK_AHEAD = 8 };
+enum { WEIGH_EVERY = 16, GUESSED_ELEMENT_BYTES = 64, LOOK_AHEAD = 8, WRITES_TO_FADE = 1 << 14 };
 
 Cache cache;
+float largest_write;
 
 static struct {
     Cursor *cursor; /* NULL unless a scan is under way */
@@ -62,6 +63,8 @@ static void act_on_write(Context *context, const Note *note, uint64_t key) {
     if (type == TYPE_NONE && note->what != WRITE) return;
     if (note->what != TTL) {
         if (!item && cache.index.items.count == ABSENT / 2) return;
+        largest_write *= 1 - 1.0f / WRITES_TO_FADE;
+        if (type == TYPE_STRING && (float)size > largest_write) largest_write = size;
         if (type > TYPE_STRING) size = weigh(context, note->name, count, item);
         item = cache_write(&cache, key, size < MAX_SIZE ? size : MAX_SIZE);
         if (!item->name) {

@@ -10,6 +10,8 @@ typedef struct Name {
 } Name;
 
 extern Cache cache;
+/* Bytes of the largest value written lately. */
+extern float largest_write;
 
 /* Acts on the notes. */
 void keyspace_catch_up(Context *context);

@@ -21,15 +21,11 @@ enum { NOTES_WORTH_A_CALL = 256, MOST_CALLS = 4 };
 static Context *detached;
 static bool counts_metadata, listening, loading;
 
-static unsigned tend(Context *context, bool evict) {
-    keyspace_catch_up(context);
-    return evict && swap_has_policy() ? evict_to_target(context) : 0;
-}
-
 static int evict_command(Context *context, String **arguments, int count) {
     (void)arguments, (void)count;
     int callers_database = redis.GetSelectedDb(context);
-    unsigned evicted = tend(context, true);
+    keyspace_catch_up(context);
+    unsigned evicted = swap_has_policy() ? evict_to_target(context, false) : 0;
     redis.SelectDb(context, callers_database);
     return redis.ReplyWithLongLong(context, evicted);
 }
@@ -71,7 +67,8 @@ static void on_loop(Context *context, Event event, uint64_t phase, void *data) {
     (void)event, (void)data;
     if (loading) return;
     if (!listening) start_listening(context);
-    if (notes.queue.count || phase == AFTER_SLEEP) tend(context, phase == AFTER_SLEEP);
+    if (notes.queue.count || phase == AFTER_SLEEP) keyspace_catch_up(context);
+    if (phase == AFTER_SLEEP && swap_has_policy()) evict_to_target(context, true);
 }
 
 static void on_server_event(Context *context, Event event, uint64_t subevent, void *data) {
