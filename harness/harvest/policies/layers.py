@@ -1,9 +1,10 @@
-"""One layer of a small network as vector instructions, which numba does not find by itself."""
+"""Instructions that numba does not find by itself: a network's layer on vectors, and prefetch."""
 
 from typing import Any
 
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 
@@ -49,3 +50,21 @@ def _layer(_: Any, inputs: Any, weights: Any, biases: Any, floor: Any, outputs: 
 
 
 layer: Any = intrinsic(_layer)
+
+
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading array[index], which is about to be needed. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        for_reading, near, of_data = number(0), number(3), number(1)
+        builder.call(function, [address, for_reading, near, of_data])
+
+    return types.void(array, types.intp), generate
+
+
+prefetch: Any = intrinsic(_prefetch)

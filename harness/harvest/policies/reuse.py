@@ -104,12 +104,12 @@ def forecast(model: Record, key: Record, size: int, written: bool, curve: Record
     inputs[3], inputs[4], inputs[5] = octaves(key.recent), octaves(key.lasting), written
     inputs[6], inputs[7], inputs[8] = model.latest_gaps, model.usual_gaps, model.latest_sizes
     for index in range(INPUTS):
-        inputs[index] = min(max(inputs[index], model.low[index]), model.high[index])
+        inputs[index] = _lower(_higher(inputs[index], model.low[index]), model.high[index])
     layer(inputs, model.input_weights, model.biases, f32(0), units)
     layer(units, model.knot_weights, model.knots, f32(-CURVE_LIMIT), model.curve)
     cost = octaves(max(size + model.overhead, 1))
     for knot in range(KNOTS):
-        curve[knot] = i32((min(model.curve[knot], f32(CURVE_LIMIT)) - cost) * f32(CURVE_STEPS))
+        curve[knot] = i32((_lower(model.curve[knot], f32(CURVE_LIMIT)) - cost) * f32(CURVE_STEPS))
 
 
 @inlined
@@ -124,8 +124,8 @@ def least_worth(model: Record, items: np.ndarray, slots: np.ndarray, count: int,
     first, per_octave = model.first_knot, f32(1) / spacing
     for index in range(count):
         used = model.used[index]
-        past = max(octaves(i32(now - used + 1)) - first, f32(0))
-        within = min(past, spacing * f32(KNOTS - 1))
+        past = _higher(octaves(i32(now - used + 1)) - first, f32(0))
+        within = _lower(past, spacing * f32(KNOTS - 1))
         place = within * per_octave
         knot = min(i32(place), i32(KNOTS - 2))
         model.knot[index], model.share[index] = knot, place - f32(knot)
@@ -137,8 +137,19 @@ def least_worth(model: Record, items: np.ndarray, slots: np.ndarray, count: int,
         left, right = f32(curve[knot]), f32(curve[knot + 1])
         height = (left + (right - left) * model.share[index]) * f32(1 / CURVE_STEPS)
         worth = height - model.beyond[index] + model.gain[model.age[index]]
-        best, lowest = index if worth < lowest else best, min(lowest, worth)
+        best, lowest = index if worth < lowest else best, _lower(worth, lowest)
     return best
+
+
+@inlined
+def _lower(first: Any, second: Any) -> Any:
+    """Unlike min, it spends no time on NaN."""
+    return first if first < second else second
+
+
+@inlined
+def _higher(first: Any, second: Any) -> Any:
+    return first if first > second else second
 
 
 @inlined

@@ -14,6 +14,7 @@ from harvest.logs.trace import READ, REMOVE, SET_TTL, UNFILLED, WRITE, Trace
 from harvest.policies import eviction
 from harvest.policies.evictors import RANDOM_EVICTION
 from harvest.policies.formats.eviction import EvictionPolicy
+from harvest.policies.layers import prefetch
 from harvest.policies.reuse import INPUTS, Record
 from harvest.replay import belady, stock
 from harvest.replay.keyspace import (
@@ -34,6 +35,8 @@ Evictor = EvictionPolicy | str
 
 # Each thread has its own record of every key.
 MOST_THREADS = 4
+# A key's records are fetched from memory this many events before they are needed.
+LOOK_AHEAD = 12
 
 _FILE, _STOCK, _BELADY = range(3)
 # Ten times a second, Redis tests 20 keys for expiry, and goes on while over a tenth had expired.
@@ -150,7 +153,9 @@ def _run(
     reads = watched = cycle = 0
     for row in range(len(events)):
         event, key, now = events[row], keys[row], times[row]
-        held = space.held[key]
+        held, soon = space.held[key], keys[min(row + LOOK_AHEAD, len(keys) - 1)]
+        prefetch(space.held, soon)
+        prefetch(server.cache.keys, soon if settings.kind == _FILE else 0)
         if space.totals.counts[VOLATILE]:
             for _ in range(min(int(now * EXPIRY_CYCLES) - cycle, MOST_CYCLES_AT_ONCE)):
                 _expire_some(server, now)
