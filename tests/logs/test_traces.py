@@ -84,6 +84,7 @@ def test_a_table_may_have_operations_and_lifetimes(read):
         ('time,key,size\n1,a,"1,024"\n', "--decimal"),
         ("time,key,size,op\n1,a,1,fly\n", "'fly'"),
         ("time,key,size,op\n1,a,1,set\n", "no reads"),
+        ("time,key,size\n46085.58680,a,1\n46085.58682,a,1\n", "time_days"),
         ("1 2 3\n4 5\n", "line 2"),
         (MODULE, "no reads"),
         (module_log("hit 1 5 0", "sing 1 5 0", "hit 1 5 0"), "unreadable"),

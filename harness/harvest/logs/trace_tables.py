@@ -20,7 +20,7 @@ NAMES = {
 HEADINGS = " ".join(NAMES.values()).split()
 _SPANS = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60, "utc": 1}
 UNITS: dict[str, dict[str, float]] = {
-    "time": _SPANS,
+    "time": _SPANS | {"days": 86400},
     "ttl": _SPANS,
     "size": {"b": 1, "bytes": 1, "kb": 2**10, "kib": 2**10, "mb": 2**20, "mib": 2**20},
 }
@@ -34,6 +34,8 @@ LARGEST_SIZE = 2**30
 MOST_REPEATS = 100_000
 # Times since 1970 above these are in nanoseconds, microseconds and milliseconds.
 _EPOCHS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3))
+# A spreadsheet's numbers for the days from 2009 to 2036.
+_SERIAL_DATES = (40_000, 50_000)
 
 
 def table_events(table: Table, timed: bool, outcomes: bool = False) -> pl.DataFrame:
@@ -94,7 +96,9 @@ def _whole(table: Table, name: str, most: int, numbers: pl.Series | None = None)
     numbers = table.numbers(name) if numbers is None else numbers
     sound = numbers.is_between(0, most) & (numbers == numbers.floor())
     table.require(
-        name, sound.fill_null(False), f"is not a whole number from 0 to {most:,}. Correct it"
+        name,
+        sound.fill_null(False),
+        f"is not a whole number from 0 to {most:,}. Correct it, or give --decimal",
     )
     return numbers.cast(pl.Int32)
 
@@ -125,6 +129,11 @@ def _times(table: Table) -> pl.Series:
         times, unit = _dates(table, name) if holds_dates(table, name) else _spelled(table, name), 1
     problem = "is not a time. Write it in seconds, or as 2026-01-31 14:05:00"
     table.require(name, times.is_not_null(), problem)
+    if not unit and times.is_between(*_SERIAL_DATES).all() and (times % 1 > 0).any():
+        raise InputError(
+            f"{table.source}: {name} could hold seconds, or a spreadsheet's dates as days. "
+            "Name the column time_s or time_days."
+        )
     times *= unit or next((factor for least, factor in _EPOCHS if times[0] > least), 1)
     table.require(name, (times - times[0]).abs() < 1e9, "is decades from the first. Correct it")
     return times
