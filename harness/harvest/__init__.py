@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from harvest.errors import HarvestError, InputError, RunError
 
 if TYPE_CHECKING:
-    from harvest import nginx
+    from harvest import nginx, redis, small
     from harvest.decisions import decide, evaluate, train
     from harvest.estimators.planning import plan
     from harvest.logs.decisions import Columns
     from harvest.logs.wait_columns import WaitColumns
+    from harvest.parallel import cluster
     from harvest.policies.file import load_policy
     from harvest.report.evaluation_page import write_report
     from harvest.suites.runs import report_run, run
@@ -18,14 +19,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Columns", "HarvestError", "InputError", "RunError", "WaitColumns",
-    "decide", "evaluate", "load_policy", "nginx", "plan", "report_run", "run", "train",
-    "wait", "write_report",
+    "cluster", "decide", "evaluate", "load_policy", "nginx", "plan", "redis", "report_run", "run",
+    "small", "train", "wait", "write_report",
 ]  # fmt: skip
 
 # Imported on first use, so that `harvest --help` does not wait for numpy.
 _HOMES = {
     "Columns": "logs.decisions",
     "WaitColumns": "logs.wait_columns",
+    "cluster": "parallel",
     "decide": "decisions",
     "evaluate": "decisions",
     "load_policy": "policies.file",

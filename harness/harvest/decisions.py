@@ -10,11 +10,12 @@ from harvest.errors import InputError
 from harvest.estimators import propensities
 from harvest.estimators.bandit import check_estimators
 from harvest.estimators.off_policy import OffPolicy
-from harvest.estimators.results import Evaluation, recommend, unknowable
-from harvest.estimators.table_targets import Target, TargetSpec, read_target, scored
+from harvest.estimators.results import Estimate, Evaluation, recommend, unknowable
+from harvest.estimators.table_targets import TargetSpec, read_target, resolved, scored
 from harvest.learners.table import rows_seen, train_table_policy
 from harvest.logs.decisions import Columns, Decisions, read_decision_table, to_decisions
-from harvest.logs.tables import Source, plain_name, read_table
+from harvest.logs.tables import Source, Table, plain_name, read_table
+from harvest.parallel import in_parallel
 from harvest.policies.formats.table import TablePolicy
 from harvest.progress import task
 
@@ -61,11 +62,9 @@ def evaluate(
         names = [
             table.find("predictions", f"{predictions}{action}") for action in decisions.actions
         ]
-        model = np.column_stack([table.every_number(str(name)) for name in names])
+        model = np.array([table.every_number(str(name)) for name in names]).T
         model *= -1 if decisions.is_reward else 1
-    specs = specs or _baselines(decisions)
-    targets = {name: read_target(spec, table, decisions) for name, spec in specs.items()}
-    return _evaluate(decisions, targets, estimators, quantiles, model)
+    return _evaluate(table, decisions, specs or _baselines(decisions), estimators, quantiles, model)
 
 
 def train(data: Source, *, holdout: float = 0.3, columns: Columns | None = None) -> Training:
@@ -83,8 +82,7 @@ def train(data: Source, *, holdout: float = 0.3, columns: Columns | None = None)
         assert chosen is not None
         policy = train_table_policy(earlier, chosen)
     specs = {"learned": policy, **_baselines(decisions)}
-    targets = {name: read_target(spec, table, decisions) for name, spec in specs.items()}
-    return Training(policy, _evaluate(decisions, targets))
+    return Training(policy, _evaluate(table, decisions, specs))
 
 
 def decide(policy: TablePolicy, contexts: Source) -> pd.Series:
@@ -106,26 +104,35 @@ def _propensities(decisions: Decisions) -> propensities.Propensities:
 
 
 def _evaluate(
-    decisions: Decisions,
-    targets: Mapping[str, Target],
+    table: Table,
+    logged: Decisions,
+    specs: Mapping[str, TargetSpec],
     estimators: Sequence[str] = (),
     quantiles: Sequence[float] = (),
     model: np.ndarray | None = None,
 ) -> Evaluation:
     check_estimators(estimators)
-    seen = rows_seen((target.fitted_to for target in targets.values()), decisions.cost)
-    decisions = decisions.rows(slice(seen, None))
-    with task("Estimating"):
-        found = _propensities(decisions)
-        model = None if model is None else model[seen:]
-        log = OffPolicy(decisions, found, len(targets), quantiles, model)
-        estimates = [
+    specs = {name: resolved(spec) for name, spec in specs.items()}
+    fitted = [spec.fitted_to for spec in specs.values() if isinstance(spec, TablePolicy)]
+    seen = rows_seen(fitted, logged.cost)
+    decisions = logged.rows(slice(seen, None))
+
+    def estimate(policy: tuple[str, TargetSpec]) -> list[Estimate]:
+        name, target = policy[0], read_target(policy[1], table, logged)
+        return [
             log.estimate(name, target.chances[seen:], estimator)
             if target.unlogged is None
             else unknowable(name, estimator, f"the log never took {target.unlogged}.")
-            for name, target in targets.items()
             for estimator in estimators or ["dr"]
         ]
+
+    with task("Estimating"):
+        found = _propensities(decisions)
+        model = None if model is None else model[seen:]
+        log = OffPolicy(decisions, found, len(specs), quantiles, model)
+        # The first policy fits the model that the others share.
+        first, *others = specs.items()
+        estimates = estimate(first) + [e for own in in_parallel(estimate, others) for e in own]
     # Nothing is worth a change that does not beat what was logged.
     recommended = recommend([e for e in estimates if (e.difference_high or 0) < 0])
     sign = -1 if decisions.is_reward else 1

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from harvest.deploy.templates import SERVICES
 from harvest.logs import monitor
-from harvest.logs.monitor import is_monitor_line, monitor_events, unescape
+from harvest.logs.monitor import is_monitor_line, parse_lines, settle, unescape
 
 
 def events(*commands, columns=("event", "name", "size", "ttl_ms")):
@@ -17,7 +17,7 @@ def events(*commands, columns=("event", "name", "size", "ttl_ms")):
         db, _, words = command.rpartition(":")
         quoted = " ".join(f'"{word}"' for word in words.split())
         lines.append(f"{second}.000000 [{db or 0} [::1]:5000] {quoted}")
-    found = monitor_events(pl.Series(lines, dtype=pl.String))
+    found = settle(parse_lines(pl.Series(lines, dtype=pl.String)))
     return found.with_columns(pl.col("name").str.strip_chars('"')).select(columns).rows()
 
 
@@ -79,7 +79,7 @@ awkward = st.lists(st.sampled_from([b'"', b"\\", b" ", b"] ", b"x41", b"\n", b"\
 def test_any_key_and_value_survive_the_escapes(key, value):
     line = f'1.5 [3 unix:/run/r.sock] "set" {quoted(key)} {quoted(value)}'
     assert is_monitor_line(line)
-    row = monitor_events(pl.Series([line])).row(0, named=True)
+    row = settle(parse_lines(pl.Series([line]))).row(0, named=True)
     assert (unescape(row["name"]), row["key_size"], row["size"]) == (key, len(key), len(value))
 
 

@@ -10,7 +10,8 @@ from harvest.testbed import locust, programs, redis_server, servers
 @pytest.fixture
 def busy_port(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as stranger:
-        monkeypatch.setattr(servers, "free_port", lambda: stranger.getsockname()[1])
+        for module in (servers, redis_server):
+            monkeypatch.setattr(module, "free_port", lambda: stranger.getsockname()[1])
         yield
 
 

@@ -10,6 +10,7 @@ from harvest.cli.output import (
     Estimators,
     Json,
     Quantiles,
+    Scheduler,
     check_output,
     print_json,
     show_evaluation,
@@ -30,10 +31,11 @@ Format = Annotated[
 
 @app.command()
 def inspect(
-    logs: Logs, conf: Conf = None, log_format: Format = None, as_json: Json = False
+    logs: Logs, conf: Conf = None, log_format: Format = None, scheduler: Scheduler = None, as_json: Json = False
 ) -> None:
     """Describe each upstream and server, and say what the log can answer."""
-    found = harvest.nginx.inspect(logs, conf=conf, log_format=log_format)
+    with harvest.cluster(scheduler):
+        found = harvest.nginx.inspect(logs, conf=conf, log_format=log_format)
     if as_json:
         print_json(found.summary())
     else:
@@ -72,27 +74,28 @@ def evaluate(
     ] = None,
     warmup: Annotated[float, typer.Option(help="Seconds at the start to leave out.")] = 0,
     html: Annotated[Path | None, typer.Option(help="Also write a report here.")] = None,
-    as_json: Json = False,
+    scheduler: Scheduler = None, as_json: Json = False,
 ) -> None:
     """Predict latency and errors under other balancing policies."""
     if html:
         check_output(html, [*logs, conf, faults, *(policy or ())])
-    found = harvest.nginx.evaluate(
-        logs,
-        conf=conf,
-        log_format=log_format,
-        upstream=upstream,
-        replicas=replicas,
-        policies=policy or (),
-        estimators=estimator or (),
-        features=feature or (),
-        quantiles=quantile or (),
-        traffic=traffic,
-        without=without or (),
-        workers=workers,
-        faults=faults,
-        warmup=warmup,
-    )
+    with harvest.cluster(scheduler):
+        found = harvest.nginx.evaluate(
+            logs,
+            conf=conf,
+            log_format=log_format,
+            upstream=upstream,
+            replicas=replicas,
+            policies=policy or (),
+            estimators=estimator or (),
+            features=feature or (),
+            quantiles=quantile or (),
+            traffic=traffic,
+            without=without or (),
+            workers=workers,
+            faults=faults,
+            warmup=warmup,
+        )
     if html:
         harvest.write_report(found, html)
     show_evaluation(found, as_json)
@@ -115,21 +118,22 @@ def train(
     workers: Workers = None,
     replicas: Replicas = False,
     seed: Annotated[int, typer.Option(min=0, help="For the search.")] = 0,
-    as_json: Json = False,
+    scheduler: Scheduler = None, as_json: Json = False,
 ) -> None:
     """Learn a policy, or find that a stock directive is as good."""
     check_output(out, [*logs, conf])
-    trained = harvest.nginx.train(
-        logs,
-        conf=conf,
-        log_format=log_format,
-        upstream=upstream,
-        replicas=replicas,
-        features=feature or (),
-        explore=explore,
-        workers=workers,
-        seed=seed,
-    )
+    with harvest.cluster(scheduler):
+        trained = harvest.nginx.train(
+            logs,
+            conf=conf,
+            log_format=log_format,
+            upstream=upstream,
+            replicas=replicas,
+            features=feature or (),
+            explore=explore,
+            workers=workers,
+            seed=seed,
+        )
     trained.policy.save(out)
     if as_json:
         print_json(trained.summary() | {"out": str(out)})

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
 Estimators = Annotated[list[str] | None, typer.Option(help="Default: the one that suits the log.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Work on the Dask cluster at this address.")
+]
 Quantiles = Annotated[
     list[float] | None, typer.Option(help="Another quantile beside p99, as 0.95.")
 ]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import harvest
-from harvest.cli.output import Json, check_output, print_json
+from harvest.cli.output import Json, Scheduler, check_output, print_json
 from harvest.report.caches import hit_rate_tables, training_tables, workload_tables
 from harvest.report.terminal import print_tables
 
@@ -43,10 +43,11 @@ Seed = Annotated[int, typer.Option(help="For the random draws.")]
 
 @app.command()
 def inspect(
-    traces: Traces, rate: Rate = None, decimal: Decimal = None, as_json: Json = False
+    traces: Traces, rate: Rate = None, decimal: Decimal = None, scheduler: Scheduler = None, as_json: Json = False
 ) -> None:
     """Count a trace's requests and keys, and show where its bytes are."""
-    found = harvest.redis.inspect(traces, rate=rate, decimal=decimal)
+    with harvest.cluster(scheduler):
+        found = harvest.redis.inspect(traces, rate=rate, decimal=decimal)
     if as_json:
         print_json(found.summary())
     else:
@@ -75,22 +76,23 @@ def evaluate(
     rate: Rate = None,
     decimal: Decimal = None,
     seed: Seed = 0,
-    as_json: Json = False,
+    scheduler: Scheduler = None, as_json: Json = False,
 ) -> None:
     """Predict hit rates under other eviction policies and sizes of memory."""
-    found = harvest.redis.evaluate(
-        traces,
-        capacity=capacity,
-        maxmemory=maxmemory,
-        reserved=reserved,
-        policies=policy or (),
-        warmup=warmup,
-        curve=curve,
-        config=_settings(config),
-        rate=rate,
-        decimal=decimal,
-        seed=seed,
-    )
+    with harvest.cluster(scheduler):
+        found = harvest.redis.evaluate(
+            traces,
+            capacity=capacity,
+            maxmemory=maxmemory,
+            reserved=reserved,
+            policies=policy or (),
+            warmup=warmup,
+            curve=curve,
+            config=_settings(config),
+            rate=rate,
+            decimal=decimal,
+            seed=seed,
+        )
     if as_json:
         print_json(found.summary())
     else:
@@ -108,21 +110,22 @@ def train(
     rate: Rate = None,
     decimal: Decimal = None,
     seed: Seed = 0,
-    as_json: Json = False,
+    scheduler: Scheduler = None, as_json: Json = False,
 ) -> None:
     """Learn an eviction policy, and validate it against simple rules."""
     check_output(out, traces)
-    found = harvest.redis.train(
-        traces,
-        capacity=capacity,
-        maxmemory=maxmemory,
-        reserved=reserved,
-        out=out,
-        config=_settings(config),
-        rate=rate,
-        decimal=decimal,
-        seed=seed,
-    )
+    with harvest.cluster(scheduler):
+        found = harvest.redis.train(
+            traces,
+            capacity=capacity,
+            maxmemory=maxmemory,
+            reserved=reserved,
+            out=out,
+            config=_settings(config),
+            rate=rate,
+            decimal=decimal,
+            seed=seed,
+        )
     if as_json:
         print_json({"out": str(out)} | found.summary())
     else:

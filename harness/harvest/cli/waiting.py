@@ -8,7 +8,7 @@ import typer
 import harvest
 from harvest.cli.decisions import Context, Decimal
 from harvest.cli.nginx import Format, Logs, Upstream
-from harvest.cli.output import Json, check_output, print_json
+from harvest.cli.output import Json, Scheduler, check_output, print_json
 from harvest.errors import InputError
 from harvest.report.terminal import print_tables, printable
 
@@ -77,14 +77,15 @@ def timeout(
     log_format: Format = None,
     upstream: Upstream = None,
     warmup: Annotated[float, typer.Option(help="Seconds at the start to leave out.")] = 0,
-    as_json: Json = False,
+    scheduler: Scheduler = None, as_json: Json = False,
 ) -> None:
     """Recommend a read time-out and retries for each class of request."""
     from harvest.report.timeouts import edits_text, timeout_tables
 
-    found = harvest.nginx.timeout(
-        logs, conf=conf, log_format=log_format, upstream=upstream, warmup=warmup
-    ).summary()
+    with harvest.cluster(scheduler):
+        found = harvest.nginx.timeout(
+            logs, conf=conf, log_format=log_format, upstream=upstream, warmup=warmup
+        ).summary()
     if as_json:
         print_json(found)
     else:

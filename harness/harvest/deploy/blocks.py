@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from harvest.errors import InputError
-from harvest.logs.nginx import REAL_ADDRESS
+from harvest.logs.nginx_requests import REAL_ADDRESS
 from harvest.logs.nginx_config import METHODS, Server, Upstream
 
 DIRECTIVES = {

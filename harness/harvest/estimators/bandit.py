@@ -4,8 +4,6 @@ All assume that a decision does not change the contexts of later ones.
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,26 +11,29 @@ from harvest.arrays import Floats
 from harvest.errors import InputError
 
 
-@dataclass(frozen=True)
 class Trial:
     """A log set against a target policy. `target` has a chance for each decision and action."""
 
-    action: np.ndarray
-    propensity: Floats
-    target: Floats
-
-    @cached_property
-    def weight(self) -> Floats:
-        return self.of_logged_action(self.target) / self.propensity
+    def __init__(self, action: np.ndarray, propensity: Floats, target: Floats) -> None:
+        self.action, self.propensity, self.target = action, propensity, target
+        self.weight = self.of_logged_action(target) / propensity
+        self.total = float(self.weight.sum())
+        self.squares = float(np.einsum("i,i", self.weight, self.weight))
 
     @property
     def effective_sample_size(self) -> float:
         """How many equally weighted decisions would be as informative (Kish)."""
-        squares = self.weight @ self.weight
-        return float(self.weight.sum() ** 2 / squares) if squares else 0.0
+        return self.total**2 / self.squares if self.squares else 0.0
 
-    def of_logged_action(self, table: Floats) -> Floats:
-        return np.asarray(table[np.arange(len(self.action)), self.action])
+    def of_logged_action(self, table: np.ndarray) -> np.ndarray:
+        """One flat index is several times as fast as a pair, whichever way the table lies."""
+        if table.strides[0] == 0:
+            return table[0].take(self.action)
+        rows, width = table.shape
+        by_column = table.flags.f_contiguous
+        place = np.arange(rows) if by_column else np.arange(0, rows * width, width)
+        place += self.action * rows if by_column else self.action
+        return table.ravel("F" if by_column else "C").take(place)
 
 
 # Called only by the estimators that need a predicted cost for each decision and action.
@@ -49,9 +50,8 @@ def ips(trial: Trial, cost: Floats, model: Model | None = None) -> Floats:
 def snips(trial: Trial, cost: Floats, model: Model | None = None) -> Floats:
     """Σ w c / Σ w, linearised so that the terms' spread is the ratio's. From "The
     Self-Normalized Estimator for Counterfactual Learning"."""
-    share = trial.weight / trial.weight.mean()
-    value = (share * cost).mean()
-    return np.asarray(value + share * (cost - value))
+    value = np.einsum("i,i", trial.weight, cost) / trial.total
+    return np.asarray(value + (cost - value) * trial.weight * (len(cost) / trial.total))
 
 
 def direct(trial: Trial, cost: Floats, model: Model) -> Floats:
@@ -61,7 +61,9 @@ def direct(trial: Trial, cost: Floats, model: Model) -> Floats:
 
 def doubly_robust(trial: Trial, cost: Floats, model: Model) -> Floats:
     """The direct method plus w (c − ĉ). From "Doubly Robust Policy Evaluation and Learning"."""
-    return direct(trial, cost, model) + trial.weight * (cost - trial.of_logged_action(model()))
+    predicted = model()
+    error = cost - trial.of_logged_action(predicted)
+    return np.asarray(direct(trial, cost, lambda: predicted) + error * trial.weight)
 
 
 ESTIMATORS: dict[str, Estimator] = {"ips": ips, "snips": snips, "dm": direct, "dr": doubly_robust}

@@ -47,17 +47,18 @@ def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
 
 def inspect_log(log: AccessLog) -> Inspection:
     upstreams, servers, notes = [], [], log_notes(log)
+    span = log.attempts.select(pl.col("end").max() - pl.col("start").min()).item()
     for name, group in split_upstreams(log).items():
         source, why = propensity_source(group)
         upstreams.append(
             {"upstream": name, "method": group.upstream.method, "probabilities": source}
             | {"share": len(group.decisions) / len(log.decisions)}
             | group.decisions.select(**_STATISTICS).row(0, named=True)
-            | _concurrency(group.attempts, log)
+            | _concurrency(group.attempts, span)
         )
-        servers += _servers(group)
+        servers += _servers(group, span)
         notes += [f"{name}: {note}" for note in [why, *_limits(group)]]
-    classes = log.decisions.group_by("class").agg(**_STATISTICS)
+    classes = log.decisions.group_by("class").agg(**_STATISTICS).cast({"class": pl.String})
     return Inspection(
         decisions=len(log.decisions),
         mean_latency=log.decisions.select(_LATENCY.mean()).item(),
@@ -69,10 +70,10 @@ def inspect_log(log: AccessLog) -> Inspection:
     )
 
 
-def _servers(group: UpstreamLog) -> list[dict[str, Any]]:
+def _servers(group: UpstreamLog, span: int) -> list[dict[str, Any]]:
     by_server = group.decisions.group_by("server").agg(**_STATISTICS)
     statistics = by_server.rows_by_key("server", named=True, unique=True)
-    attempts = group.attempts.partition_by("server", as_dict=True)
+    attempts = group.attempts["server", "start", "end", "status"].partition_by("server", as_dict=True)
     rows = []
     for index, address in enumerate(group.servers):
         own = statistics.get(index, dict.fromkeys(_STATISTICS) | {"decisions": 0})
@@ -81,14 +82,13 @@ def _servers(group: UpstreamLog) -> list[dict[str, Any]]:
             {"upstream": group.upstream.name, "server": address}
             | {"share": own["decisions"] / len(group.decisions), **own}
             | {"attempts": len(tried), "failed_attempts": int((tried["status"] >= 500).sum())}
-            | _concurrency(tried, group.log)
+            | _concurrency(tried, span)
         )
     return rows
 
 
-def _concurrency(attempts: pl.DataFrame, log: AccessLog) -> dict[str, float]:
-    starts, ends = (attempts[edge].sort().to_numpy() for edge in ("start", "end"))
-    span = log.attempts.select(pl.col("end").max() - pl.col("start").min()).item()
+def _concurrency(attempts: pl.DataFrame, span: int) -> dict[str, float]:
+    starts, ends = (np.sort(attempts[edge].to_numpy(), stable=True) for edge in ("start", "end"))
     open_after = np.arange(1, len(starts) + 1) - ends.searchsorted(starts, "right")
     return {
         "mean_open": float((ends - starts).sum() / max(span, 1)),

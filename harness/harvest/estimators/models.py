@@ -59,11 +59,11 @@ def predict_costs(decisions: Decisions) -> Floats:
         return np.where(taken > 0, totals / np.maximum(taken, 1), cost[rows].mean())
 
     if not _has_context(decisions):
-        return np.tile(means(slice(None)), (count, 1))
+        return np.broadcast_to(means(slice(None)), (count, actions))
 
     from sklearn.ensemble import HistGradientBoostingRegressor
 
-    features, predicted = encode(decisions.context), np.empty((count, actions))
+    features, predicted = encode(decisions.context), np.empty((count, actions), order="F")
     for training, held_out in folds(count):
         base = means(training)
         # Trees can group actions by their rank, however many there are.

@@ -8,7 +8,7 @@ import polars as pl
 from harvest.estimators import propensities
 from harvest.estimators.propensities import Propensities
 from harvest.logs.decisions import Decisions
-from harvest.logs.nginx import feature_column
+from harvest.logs.nginx_requests import feature_column
 from harvest.logs.upstreams import UpstreamLog
 
 NOT_COIN_FLIPS = {
@@ -31,9 +31,9 @@ def as_decisions(log: UpstreamLog) -> Decisions:
     loads = pl.from_numpy(log.connections, [f"open at {s}" for s in log.servers], orient="row")
     return Decisions(
         actions=log.servers,
-        action=log.decisions["server"].to_numpy(),
+        action=log.decisions["server"].to_numpy().astype(np.intp),
         cost=log.decisions["latency"].to_numpy(),
-        context=loads.hstack(log.decisions.select(names)),
+        context=loads.hstack(log.decisions.select(names).cast(pl.String)),
     )
 
 

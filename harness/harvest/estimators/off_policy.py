@@ -10,9 +10,9 @@ from harvest.arrays import Floats
 from harvest.estimators.bandit import ESTIMATORS, Trial
 from harvest.estimators.models import predict_costs
 from harvest.estimators.propensities import MATERIAL, SIGNIFICANT, Propensities
-from harvest.estimators.quantiles import Distribution, check_levels
+from harvest.estimators.quantiles import Costs, Distribution, check_levels
 from harvest.estimators.results import Estimate, unknowable
-from harvest.intervals import half_width
+from harvest.intervals import block_means, half_width
 from harvest.logs.decisions import Decisions
 
 LEAST_EFFECTIVE_DECISIONS = 100
@@ -35,9 +35,7 @@ class OffPolicy:
         check_levels(self.levels)
 
     def model(self) -> Floats:
-        if self.predictions is None:
-            self.predictions = predict_costs(self.decisions)
-        return self.predictions
+        return self._fitted if self.predictions is None else self.predictions
 
     def estimate(self, policy: str, target: Floats, estimator: str) -> Estimate:
         decisions, chosen = self.decisions, self.propensities.chosen
@@ -59,11 +57,12 @@ class OffPolicy:
         result = Estimate(
             policy, estimator, "supported", "The log covers this policy's choices.", mean
         )
-        half, joint = (bias + half_width(spread, count) for count in (1, self.comparisons))
+        blocks = block_means(spread)
+        half, joint = (bias + half_width(blocks, count) for count in (1, self.comparisons))
         result.low, result.high = mean - half, mean + half
         result.simultaneous_low, result.simultaneous_high = mean - joint, mean + joint
-        result.difference = difference = mean - float(decisions.cost.mean())
-        paired = bias + half_width(spread - decisions.cost, self.comparisons)
+        result.difference = difference = mean - self._costs.mean
+        paired = bias + half_width(blocks - self._costs.blocks, self.comparisons)
         result.difference_low, result.difference_high = difference - paired, difference + paired
         result.effective_sample_size = trial.effective_sample_size
         if self.failed is not None:
@@ -74,7 +73,9 @@ class OffPolicy:
 
     def _gap(self, trial: Trial) -> str | None:
         """Why the log says nothing of some of the target's choices, if so."""
-        stray = np.einsum("ij,ij->j", trial.target, self._impossible) / len(trial.action)
+        count, stray = len(trial.action), np.zeros(len(self._taken))
+        for action, rows in self._impossible.items():
+            stray[action] = trial.target[rows, action].sum() / count
         for action in np.flatnonzero((stray > 0) & ~self._taken):
             return f"the log never took {self.decisions.actions[action]}."
         if stray.sum() > (STRAY_SHARE if self.propensities.source == "regression" else 0):
@@ -82,12 +83,12 @@ class OffPolicy:
                 f"{stray.sum():.0%} of this policy's choices had no chance in the log, "
                 f"mostly {self.decisions.actions[stray.argmax()]}."
             )
-        if not trial.weight.any():
+        if not trial.total:
             return "the log never chose as this policy does."
         # Where every choice had a chance, the weights average 1.
-        shortfall = 1 - trial.weight.mean()
-        error = trial.weight.std() / np.sqrt(len(trial.action))
-        enough = len(trial.action) >= LEAST_EFFECTIVE_DECISIONS
+        shortfall = 1 - trial.total / count
+        error = np.sqrt(max(trial.squares - trial.total**2 / count, 0)) / count
+        enough = count >= LEAST_EFFECTIVE_DECISIONS
         if (
             self.propensities.source == "log"
             and enough
@@ -98,15 +99,14 @@ class OffPolicy:
 
     def _add_quantiles(self, result: Estimate, trial: Trial) -> None:
         """Quantiles are of the outcome as logged, so a reward's are a cost's from the other end."""
-        distribution = Distribution(
-            trial, self.decisions.cost, self._order, result.estimator, self.model
-        )
+        distribution = Distribution(trial, self._costs, result.estimator)
         for level in {0.99, *self.levels}:
             found = distribution.quantile(1 - level if self.decisions.is_reward else level)
             result.set_quantile(level, found.value, found.low, found.high)
 
     def _judge(self, result: Estimate) -> None:
-        cost, size = self.decisions.cost, result.effective_sample_size or 0
+        most, least = self._costs.descending[[0, -1]]
+        size = result.effective_sample_size or 0
         if self.propensities.chosen is None:
             result.verdict = "extrapolated"
             result.reason = "With no probabilities, nothing can check the model."
@@ -115,19 +115,25 @@ class OffPolicy:
             result.reason = (
                 f"It rests on about {size:.0f} decisions, too few to trust its interval."
             )
-        if result.mean is not None and not cost.min() - 1e-9 <= result.mean <= cost.max() + 1e-9:
+        if result.mean is not None and not least - 1e-9 <= result.mean <= most + 1e-9:
             result.reason += (
                 " The figure lies outside the logged outcomes: reweighting is right on average,"
                 " and overshoots when few decisions carry the weight."
             )
 
     @cached_property
-    def _order(self) -> np.ndarray:
-        return np.argsort(-self.decisions.cost)
+    def _fitted(self) -> Floats:
+        return predict_costs(self.decisions)
 
     @cached_property
-    def _impossible(self) -> Floats:
-        return np.where(self.propensities.possible, 0.0, 1.0)
+    def _costs(self) -> Costs:
+        return Costs(self.decisions.cost, self.decisions.action, self.model)
+
+    @cached_property
+    def _impossible(self) -> dict[int, np.ndarray]:
+        """For each action that did not always have a chance, the decisions where it had none."""
+        columns = enumerate(self.propensities.possible.T)
+        return {action: ~possible for action, possible in columns if not possible.all()}
 
     @cached_property
     def _taken(self) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Quantiles under a target policy, from any bandit estimator."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.estimators.bandit import ESTIMATORS, Model, Trial
-from harvest.intervals import Interval, half_width
+from harvest.intervals import Interval, block_means, half_width
 
 ROWS_PER_CELL = 200
 MOST_CELLS_PER_ACTION = 10
@@ -18,35 +19,67 @@ def check_levels(levels: Sequence[float]) -> None:
         raise InputError("A quantile lies between 0 and 1, as in --quantile 0.95.")
 
 
-class Distribution:
-    """Each estimator's chance that the cost exceeds t is a weighted count of the logged costs.
+class Costs:
+    """What the quantiles of all policies need of a log.
 
-    For that chance, the model of dm and dr is the share of such costs in a cell: the decisions
-    with the same action and a like predicted cost.
+    For the chance that a cost exceeds t, the model of dm and dr is the share of such costs in a
+    cell: the decisions with the same action and a like predicted cost.
     """
 
-    def __init__(
-        self, trial: Trial, cost: Floats, order: np.ndarray, estimator: str, model: Model
-    ) -> None:
-        self.trial, self.cost, self.estimator = trial, cost, estimator
-        self.descending = cost[order]
-        if estimator in ("ips", "snips"):
-            mass = trial.weight / (trial.weight.mean() if estimator == "snips" else 1)
-        else:
-            self.cells = _cells(trial, model())
-            self.logged = trial.of_logged_action(self.cells).astype(np.intp)
-            wanted = np.bincount(self.cells.ravel(), trial.target.ravel())
-            mass = wanted[self.logged] / np.bincount(self.logged)[self.logged]
-            if estimator == "dr":
-                mass += trial.weight - self._cell_means(trial.weight)[self.logged]
-        self.tail = np.maximum.accumulate(mass[order].cumsum()) / len(cost)
+    def __init__(self, cost: Floats, action: np.ndarray, model: Model) -> None:
+        self.cost, self.action, self.model = cost, action, model
+        self.order = np.argsort(-cost)
+        self.descending, self.mean = cost[self.order], float(cost.mean())
+        self.blocks = block_means(cost)
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """For each decision and action."""
+        predicted = self.model()
+        cells = np.empty(predicted.shape, np.intp, "F")
+        for action in range(predicted.shape[1]):
+            own = np.sort(predicted[self.action == action, action])
+            count = int(np.clip(len(own) // ROWS_PER_CELL, 1, MOST_CELLS_PER_ACTION))
+            edges = np.unique(own[np.arange(count) * len(own) // count])[1:] if len(own) else own
+            cells[:, action] = edges.searchsorted(predicted[:, action], "right")
+            cells[:, action] += action * MOST_CELLS_PER_ACTION
+        return cells
+
+    @cached_property
+    def logged_cells(self) -> np.ndarray:
+        return np.asarray(self.cells[np.arange(len(self.action)), self.action])
+
+    @cached_property
+    def cell_sizes(self) -> np.ndarray:
+        size = self.cells.shape[1] * MOST_CELLS_PER_ACTION
+        return np.maximum(np.bincount(self.logged_cells, minlength=size), 1)
+
+    def cell_means(self, cells: np.ndarray, values: Floats | None = None) -> Floats:
+        return np.asarray(np.bincount(cells, values, len(self.cell_sizes)) / self.cell_sizes)
+
+
+class Distribution:
+    """Each estimator's chance that the cost exceeds t is a weighted count of the logged costs."""
+
+    def __init__(self, trial: Trial, costs: Costs, estimator: str) -> None:
+        self.trial, self.costs, self.estimator = trial, costs, estimator
+        self.tail = np.zeros(1)
+        if estimator in ("dm", "dr"):
+            columns = zip(costs.cells.T, trial.target.T, strict=True)
+            self.of_cell = np.sum([costs.cell_means(*column) for column in columns], axis=0)
+        if estimator == "dr":
+            self.of_cell -= costs.cell_means(costs.logged_cells, trial.weight)
 
     def quantile(self, level: float) -> Interval:
         """The interval of the tail's share, mapped back to costs (Woodruff, 1952)."""
         value = self._cost_at(1 - level)
-        beyond = (self.cost > value).astype(float)
-        estimate = ESTIMATORS["dr" if self.estimator == "dm" else self.estimator]
-        terms = estimate(self.trial, beyond, lambda: self._cell_means(beyond)[self.cells])
+        costs, estimate = self.costs, ESTIMATORS["dr" if self.estimator == "dm" else self.estimator]
+        beyond = costs.cost > value
+        terms = estimate(
+            self.trial,
+            beyond,
+            lambda: costs.cell_means(costs.logged_cells[beyond]).take(costs.cells.T).T,
+        )
         half = half_width(terms) + (
             abs(terms.mean() - (1 - level)) if self.estimator == "dm" else 0
         )
@@ -56,22 +89,17 @@ class Distribution:
         return Interval(value, self._cost_at(1 - level + half), high)
 
     def _cost_at(self, tail: float) -> float:
-        place = self.tail.searchsorted(max(tail, 0) + 1e-12, "right")
-        return float(self.descending[min(int(place), len(self.tail) - 1)])
+        """Most quantiles lie among the few highest costs, so the count goes no further."""
+        costs, tail = self.costs, max(tail, 0) + 1e-12
+        while self.tail[-1] <= tail and len(self.tail) < len(costs.cost):
+            rows = costs.order[: max(4 * len(self.tail), len(costs.cost) // 50, 2)]
+            self.tail = np.maximum.accumulate(self._mass(rows).cumsum()) / len(costs.cost)
+        place = self.tail.searchsorted(tail, "right")
+        return float(costs.descending[min(int(place), len(costs.cost) - 1)])
 
-    def _cell_means(self, values: Floats) -> Floats:
-        size = int(self.cells.max()) + 1
-        counts = np.bincount(self.logged, minlength=size)
-        return np.bincount(self.logged, values, minlength=size) / np.maximum(counts, 1)
-
-
-def _cells(trial: Trial, predicted: Floats) -> np.ndarray:
-    cells = np.empty(predicted.shape, np.intp)
-    for action in range(predicted.shape[1]):
-        own = np.sort(predicted[trial.action == action, action])
-        count = int(np.clip(len(own) // ROWS_PER_CELL, 1, MOST_CELLS_PER_ACTION))
-        edges = np.unique(own[np.arange(count) * len(own) // count])[1:] if len(own) else own
-        cells[:, action] = action * MOST_CELLS_PER_ACTION + edges.searchsorted(
-            predicted[:, action], "right"
-        )
-    return cells
+    def _mass(self, rows: np.ndarray) -> Floats:
+        weight = self.trial.weight[rows]
+        if self.estimator in ("dm", "dr"):
+            modelled = self.of_cell[self.costs.logged_cells[rows]]
+            return np.asarray(modelled + weight * (self.estimator == "dr"))
+        return weight * (len(self.costs.cost) / self.trial.total if self.estimator == "snips" else 1)

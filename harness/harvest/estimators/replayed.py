@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import trim_mean
 
 from harvest.arrays import Floats
 from harvest.estimators.results import Estimate, unknowable
 from harvest.logs.upstreams import UpstreamLog
+from harvest.parallel import in_parallel
 from harvest.policies.programs import Program
 from harvest.replay import engine
-from harvest.replay.world import Rerun, World, in_parallel
+from harvest.replay.world import Rerun, World
 
 NAME = "replay"
 REPLAYED_REQUESTS = 500_000
@@ -70,7 +70,9 @@ class Replayer:
         warmup: float = 0,
         levels: Sequence[float] = (),
     ) -> None:
-        self.log, self.world, self.levels = log, world, [0.99, *levels]
+        # The log is not kept, since a cluster's workers are sent all that this holds.
+        self.names, self.decisions = log.servers, len(log.decisions)
+        self.world, self.levels = world, [0.99, *levels]
         timeline = world.timeline
         self.counted = timeline.phase >= warmup
         self.reruns = int(
@@ -174,7 +176,7 @@ class Replayer:
     def _summarise(
         self, candidate: Candidate, runs: Sequence[Figures], comparisons: int
     ) -> Estimate:
-        names, spec = self.log.servers, candidate.spec
+        names, spec = self.names, candidate.spec
         for server in np.flatnonzero(np.mean([run.shares for run in runs], axis=0) > 0.001):
             if server not in self.world.answered and not len(self.world.known[server].outages):
                 return unknowable(
@@ -216,7 +218,7 @@ class Replayer:
 
     def _interval(self, logs: Floats, comparisons: int) -> tuple[float, float, float]:
         """Latencies have a long upper tail, so each side has a spread of its own."""
-        centre = trim_mean(logs, 0.25)
+        centre = np.sort(logs)[len(logs) // 4 : len(logs) - len(logs) // 4].mean()
         sides = [
             np.sqrt(2 * np.mean(side(logs - centre, 0) ** 2)) for side in (np.minimum, np.maximum)
         ]
@@ -234,13 +236,13 @@ class Replayer:
             peak = self.world.load[self.world.timeline.attempts.server == server].max(initial=0)
             return (
                 f"{uncovered.sum():.0%} of requests would meet more load than the log shows: "
-                f"{self.log.servers[server]} never passed {peak + 1} open connections."
+                f"{self.names[server]} never passed {peak + 1} open connections."
                 f"{collapse} {EXPLORE}"
             )
         if self.unexplained > MOST_MISFIT:
             miss = abs(np.expm1(-self.misfit))
             return f"The models lack something: they miss the log's own mean by {miss:.0%}."
-        if len(self.log.decisions) < LEAST_DECISIONS:
+        if self.decisions < LEAST_DECISIONS:
             return f"Learning the servers takes a log of at least {LEAST_DECISIONS} decisions."
         assert result.low is not None and result.high is not None
         if result.high > WIDEST**2 * result.low:

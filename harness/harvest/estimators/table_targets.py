@@ -1,5 +1,7 @@
 """A target policy's chance of each action, for each row of a table."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +12,16 @@ from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.logs.decisions import Decisions
 from harvest.logs.tables import Table
-from harvest.policies.formats.table import FittedTo, TablePolicy
+from harvest.policies.formats.table import TablePolicy
 from harvest.policies.specs import parse_weights, policy_file
 from harvest.policies.table import scores
 
 TargetSpec = str | TablePolicy | pd.Series | pd.DataFrame
 
 CHOICES = "only:ACTION, random, random:A=3,B=1, column:NAME, columns:PREFIX"
+_NAMED = "(random|uniform)$|(only|always|random|columns?):"
+# A row of probabilities may miss 1 by this much.
+ROUNDING = 0.011
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,17 @@ class Target:
 
     chances: Floats
     unlogged: str | None = None
-    fitted_to: FittedTo | None = None
+
+
+def resolved(spec: TargetSpec) -> TargetSpec:
+    """With a policy in place of its file's name."""
+    if isinstance(spec, str) and not re.match(_NAMED, spec):
+        return policy_file(spec, TablePolicy, CHOICES)
+    return spec
 
 
 def read_target(spec: TargetSpec, table: Table, decisions: Decisions) -> Target:
+    """Of a `resolved` SPEC."""
     if isinstance(spec, str):
         return _from_text(spec, table, decisions)
     if isinstance(spec, TablePolicy):
@@ -38,15 +50,12 @@ def read_target(spec: TargetSpec, table: Table, decisions: Decisions) -> Target:
             for column, action in enumerate(spec.actions):
                 score[:, column] = np.where(offered.get(action, False), score[:, column], np.inf)
         lowest = score.min(axis=1) == score.T
-        target = _aligned(
-            dict(zip(spec.actions, lowest / lowest.sum(axis=0), strict=True)), decisions
-        )
-        return Target(target.chances, target.unlogged, spec.fitted_to)
+        return _aligned(spec.actions, (lowest / lowest.sum(axis=0)).T, decisions)
     if len(spec) != len(decisions):
         raise InputError(f"A policy has {len(spec):,} rows, and the log has {len(decisions):,}.")
     if isinstance(spec, pd.Series):
-        return _deterministic(pl.Series(spec.astype("string").fillna("(nothing)")), decisions)
-    return _aligned({str(name): spec[name].to_numpy(float) for name in spec}, decisions)
+        return _deterministic(spec, decisions)
+    return _aligned(list(map(str, spec.columns)), spec.to_numpy(float), decisions)
 
 
 def scored(policy: TablePolicy, table: Table) -> Floats:
@@ -62,50 +71,49 @@ def scored(policy: TablePolicy, table: Table) -> Floats:
 
 
 def _from_text(spec: str, table: Table, decisions: Decisions) -> Target:
-    kind, colon, rest = spec.partition(":")
+    kind, _, rest = spec.partition(":")
     if spec in ("random", "uniform"):
-        mass = (
-            np.ones((1, len(decisions.actions))) if decisions.offered is None else decisions.offered
-        )
-        return _aligned(
-            dict(zip(decisions.actions, (mass / mass.sum(1, keepdims=True)).T, strict=True)),
-            decisions,
-        )
-    if colon and kind in ("only", "always"):
-        return _aligned({rest: 1.0}, decisions)
-    if colon and kind == "random":
+        everything = np.ones((1, len(decisions.actions)))
+        mass = everything if decisions.offered is None else decisions.offered
+        return _aligned(decisions.actions, mass / mass.sum(1, keepdims=True), decisions)
+    if kind in ("only", "always"):
+        return _aligned([rest], np.ones((1, 1)), decisions)
+    if kind == "random":
         weights = parse_weights(spec)
-        return _aligned(
-            {a: w / (sum(weights.values()) or 1) for a, w in weights.items()}, decisions
-        )
-    if colon and kind == "column":
+        shares = np.array([[*weights.values()]]) / (sum(weights.values()) or 1)
+        return _aligned(list(weights), shares, decisions)
+    if kind == "column":
         name = str(table.find("policy", rest))
         table.require(name, table.cells[name].is_not_null(), "is not an action. Fill it in")
-        return _deterministic(table.labels(name), decisions)
-    if colon and kind == "columns":
-        names = {action: str(table.find("policy", rest + action)) for action in decisions.actions}
-        return _aligned({action: table.every_number(n) for action, n in names.items()}, decisions)
-    return read_target(policy_file(spec, TablePolicy, CHOICES), table, decisions)
+        return _deterministic(table.labels(name).to_pandas(), decisions)
+    names = [str(table.find("policy", rest + action)) for action in decisions.actions]
+    return _aligned(decisions.actions, np.array([*map(table.every_number, names)]).T, decisions)
 
 
-def _deterministic(choices: pl.Series, decisions: Decisions) -> Target:
+def _deterministic(choices: pd.Series, decisions: Decisions) -> Target:
+    codes, values = pd.factorize(choices, use_na_sentinel=False)
     # One more name than the log has is enough to find one that it lacks.
-    names = choices.unique().sort().head(2 * len(decisions.actions) + 1)
-    if choices.n_unique() > len(names):
+    if len(values) > 2 * len(decisions.actions) + 1:
         raise InputError(f"{choices.name or 'A policy'} has many values that are not actions.")
-    return _aligned({name: (choices == name).to_numpy() for name in names}, decisions)
+    names = pd.Series(values).astype("string").fillna("(nothing)").tolist()
+    return _aligned(names, (np.arange(len(names))[:, None] == codes).T, decisions)
 
 
-def _aligned(chances: dict[str, Floats] | dict[str, float], decisions: Decisions) -> Target:
-    places = {action.casefold(): place for place, action in enumerate(decisions.actions)}
-    rows = max(np.size(chance) for chance in chances.values())
-    table, total, unlogged = np.zeros((rows, len(places))), np.zeros(rows), None
-    for action, chance in chances.items():
-        total += chance
-        if (place := places.get(action.strip().casefold())) is not None:
-            table[:, place] += chance
-        elif np.any(chance):
-            unlogged = action
-    if (table < 0).any() or not np.allclose(total, 1, atol=0.011):
+def _aligned(names: Sequence[str], chances: np.ndarray, decisions: Decisions) -> Target:
+    """`chances` has a column for each name, and a row for each decision or one for all."""
+    known = {action.casefold(): place for place, action in enumerate(decisions.actions)}
+    places, unlogged = [known.get(name.strip().casefold()) for name in names], None
+    total = chances.sum(axis=1) if chances.flags.f_contiguous else chances @ np.ones(len(names))
+    off = max(1 - total.min(), total.max() - 1)
+    if not (chances.min(initial=0) >= 0 and off <= ROUNDING):
         raise InputError("A policy's probabilities must be 0 or more, and add up to 1 in each row.")
-    return Target(np.broadcast_to(table / total[:, None], (len(decisions), len(places))), unlogged)
+    table = chances
+    if places != list(range(len(known))):
+        table = np.zeros((len(chances), len(known)), order="F")
+        for name, place, column in zip(names, places, chances.T, strict=True):
+            if place is not None:
+                table[:, place] += column
+            elif column.any():
+                unlogged = name
+    table = table / total[:, None] if off > 1e-14 else table.astype(float, copy=False)
+    return Target(np.broadcast_to(table, (len(decisions), len(known))), unlogged)

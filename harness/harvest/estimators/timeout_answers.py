@@ -11,7 +11,7 @@ from harvest.estimators.results import Estimate
 from harvest.estimators.timeouts import IDEMPOTENT, Replayed, TimeoutStudy
 from harvest.logs.routes import Setting, has_locations
 from harvest.policies.specs import BALANCERS
-from harvest.replay.world import in_parallel
+from harvest.parallel import in_parallel
 
 RERUNS = 8
 # A proposal is unproven if this share of the stalls that it would retry have no evidence.

@@ -12,13 +12,14 @@ from harvest.estimators.balancing import Study
 from harvest.estimators.replayed import Candidate, Replayer
 from harvest.logs.routes import Setting, find_routes
 from harvest.logs.upstreams import UpstreamLog
+from harvest.parallel import in_parallel
 from harvest.policies.specs import BALANCERS, balancing_spec
 from harvest.replay import engine
 from harvest.replay.proxies import find_routing, limits_for
 from harvest.replay.recurrence import find_recurrence
 from harvest.replay.stalls import StallingWorld, find_stalls, without_timeouts
 from harvest.replay.timeline import Timeline, read_timeline
-from harvest.replay.world import LEAST_ANSWERS, Rerun, World, in_parallel
+from harvest.replay.world import LEAST_ANSWERS, Rerun, World
 
 IDEMPOTENT = ("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE")
 # Once it has sent one of these, Nginx does not send it again unless told `non_idempotent`.
@@ -89,19 +90,19 @@ class TimeoutStudy:
         return Candidate(name, self._balancing.program, engine.Proxy(servers, limits=table))
 
     def replay(self, setting: Setting, reruns: Sequence[Rerun]) -> Replayed:
-        candidate = self.candidate("", setting)
+        candidate, world, counts = self.candidate("", setting), self.world, self._workers
 
         def run(rerun: Rerun) -> tuple[Floats, np.ndarray, np.ndarray, float]:
-            workers = self._workers[rerun.seed // 2 % len(self._workers)]
+            workers = counts[rerun.seed // 2 % len(counts)]
             proxy = candidate.proxy._replace(workers=workers)
-            outcome = self.world.run(rerun, candidate.program, proxy)
+            outcome = world.run(rerun, candidate.program, proxy)
             back = np.empty(len(rerun.order), np.int64)
             back[rerun.order] = np.arange(len(back))
             return (
                 (outcome.latency + rerun.outside)[back],
                 outcome.failed[back] | outcome.burst,
                 np.maximum(outcome.attempts[back] - 1, 0),
-                outcome.ejected / len(back) / self.world.width,
+                outcome.ejected / len(back) / world.width,
             )
 
         latency, failed, retries, ejected = map(
@@ -114,4 +115,5 @@ def _details(log: UpstreamLog, timeline: Timeline) -> pl.DataFrame:
     """The timeline does not say which request found no live server, so it stands for a like one."""
     served, rows = timeline.decision >= 0, timeline.decision.copy()
     rows[~served] = np.random.default_rng(0).choice(rows[served], (~served).sum())
-    return log.decisions.select("class", "method", "target", "body", "status")[rows]
+    details = log.decisions.select("class", "method", "target", "body", "status")[rows]
+    return details.cast({"class": pl.String})

@@ -81,18 +81,22 @@ def tune(replay: Replay, effort: float, seed: int) -> tuple[float, Knobs]:
     trial = replay.head(int(max(TRIAL_EVENTS, TRIAL_TURNOVERS * residents)))
     half = trial.head(len(trial.trace) // 2)
 
-    def hits(policy: EvictionPolicy, knobs: Knobs) -> np.ndarray:
-        return trial.run(adjusted(policy, knobs, residents)).hits[len(half.trace.reads) :]
+    def hits(policies: list[EvictionPolicy], settings: list[Knobs]) -> list[np.ndarray]:
+        runs = [(adjusted(p, knobs, residents), 1) for p in policies for knobs in settings]
+        return [outcome.hits[len(half.trace.reads) :] for outcome in trial.run_all(runs)]
 
     histories = PAID_HISTORIES if replay.memory.counts_metadata else (FREE_HISTORY,)
     knobs, fitted = Knobs(), [fit_reuse(half, history, effort, seed) for history in histories]
-    policy, best = max(((p, hits(p, knobs)) for p in fitted), key=lambda tried: tried[1].sum())
-    for move in MOVES[: int(effort * min(len(MOVES), BUDGET / len(trial.trace)))]:
-        moved = knobs.moved(move)
-        tried = hits(policy, moved)
-        gain = np.subtract(tried, best, dtype=float)
-        if gain.any() and gain.mean() > EVIDENCE * half_width(gain):
-            knobs, best = moved, tried
+    policy, best = max(zip(fitted, hits(fitted, [knobs]), strict=True), key=lambda t: t[1].sum())
+    moves = MOVES[: int(effort * min(len(MOVES), BUDGET / len(trial.trace)))]
+    while moves:
+        # Several moves are tried at once. Those after one that is kept are tried again from it.
+        settings = [knobs.moved(move) for move in moves[: trial.side_by_side]]
+        for moved, tried in zip(settings, hits([policy], settings), strict=True):
+            moves, gain = moves[1:], np.subtract(tried, best, dtype=float)
+            if gain.any() and gain.mean() > EVIDENCE * half_width(gain):
+                knobs, best = moved, tried
+                break
     return policy.history, knobs
 
 

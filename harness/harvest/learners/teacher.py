@@ -4,8 +4,9 @@ After "Population-Based Learning of Load Balancing Policies for a Distributed Co
 (Mehra and Wah, 1993). It knows nothing of the problem that it solves.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -13,8 +14,10 @@ from numpy.random import Generator
 from scipy.special import ndtr
 
 from harvest.arrays import Floats
+from harvest.parallel import Spread
 
 C = TypeVar("C")
+Tests = Callable[[list[tuple[C, np.ndarray]]], Iterator[Floats]]
 
 # No generation but the last takes more than this share of the budget, and the last takes no less.
 LONGEST_GENERATION = 1 / 16
@@ -82,12 +85,19 @@ def search(
     schedule: Schedule | None = None,
     given: Sequence[C] = (),
     refine: Callable[[C, np.ndarray, Generator], C] | None = None,
+    spread: bool = False,
 ) -> list[Generation[C]]:
     """Spends at most `budget` tests. The last generation's best is the answer.
 
     `given` candidates join the first generation. `refine` is point-based learning, which improves
-    a candidate from some cases. One newcomer gets it in each generation.
+    a candidate from some cases. One newcomer gets it in each generation. `spread` tests
+    candidates side by side, which pays where a test takes a millisecond or more.
     """
+
+    def test(trial: tuple[C, np.ndarray]) -> Floats:
+        return problem.test(*trial)
+
+    tests: Tests[C] = Spread(test) if spread else partial(map, test)
     schedule, random = schedule or Schedule(), np.random.default_rng(seed)
     pool = [*given, *(problem.create(random) for _ in range(schedule.pool - len(given)))]
     least, lessons = min(schedule.least_cases, problem.cases), schedule.lessons if refine else 0
@@ -100,7 +110,7 @@ def search(
         if refine:
             pool[-1] = refine(pool[-1], random.integers(problem.cases, size=lessons), random)
         last = left < 2 * allowance
-        race = _Race(problem, pool, random, left, lessons)
+        race = _Race(tests, pool, random.choice(problem.cases, min(problem.cases, left), False), lessons)
         race.test(least)
         # Testing goes on while it promises more for each test than generating has been bringing.
         while more := race.affordable(left if last else allowance):
@@ -124,11 +134,8 @@ class _Race(Generic[C]):
     `merits` has a row for each of the first in `ranking`, which are still in the race.
     """
 
-    def __init__(
-        self, problem: Problem[C], pool: list[C], random: Generator, most: int, tests: int
-    ) -> None:
-        self.problem, self.pool, self.tests = problem, pool, tests
-        self.cases = random.choice(problem.cases, min(problem.cases, most), replace=False)
+    def __init__(self, run: Tests[C], pool: list[C], cases: np.ndarray, tests: int) -> None:
+        self.run, self.pool, self.cases, self.tests = run, pool, cases, tests
         self.ranking, self.merits = np.arange(len(pool)), np.empty((len(pool), 0))
         self.lead = np.zeros(1)
 
@@ -140,7 +147,7 @@ class _Race(Generic[C]):
     def test(self, more: int) -> None:
         racing, done = self.ranking[: len(self.merits)], self.merits.shape[1]
         cases = self.cases[done : done + more]
-        fresh = np.array([self.problem.test(self.pool[one], cases) for one in racing])
+        fresh = np.array([*self.run([(self.pool[one], cases) for one in racing])])
         merits = np.hstack([self.merits, fresh])
         order = np.argsort(-merits.mean(axis=1), kind="stable")
         if 0 in racing:

@@ -11,7 +11,7 @@ from harvest.estimators.timeouts import IDEMPOTENT, NEVER_RESENT, TimeoutStudy
 from harvest.logs.locations import READ_TIMEOUT
 from harvest.logs.nginx_config import Retries
 from harvest.logs.routes import Setting
-from harvest.replay.world import in_parallel
+from harvest.parallel import in_parallel
 
 ROUND_TIMES = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 1.5, 2, 3, 5, 7.5, 10, 15, 20, 30, 60, 120)
 # Among the round times that leave this much room above a route's usual work, these are tried.

@@ -10,8 +10,8 @@ import polars as pl
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
-from harvest.logs.sources import opened
-from harvest.logs.tables import Source, Table, first_lines, parse_table, read_table
+from harvest.logs.sources import joined, opened
+from harvest.logs.tables import Source, Table, parse_table, read_table
 from harvest.logs.vowpal_format import OFFERED, looks_like_vowpal, parse_vowpal
 
 MAX_ACTIONS = 1000
@@ -50,7 +50,7 @@ class Decisions:
             self,
             action=self.action[part],
             cost=self.cost[part],
-            context=self.context[np.arange(len(self))[part]]
+            context=self.context[part if isinstance(part, slice) else np.arange(len(self))[part]]
             if self.context.width
             else self.context,
             propensity=None if self.propensity is None else self.propensity[part],
@@ -75,8 +75,9 @@ def read_decision_table(source: Source, columns: Columns) -> Table:
     expected = [*filter(None, given), *(name for names in USUAL_NAMES.values() for name in names)]
     if isinstance(source, pd.DataFrame) or columns.decimal:
         return read_table(source, expected, columns.decimal)
-    with opened(source, "CSV, JSON Lines or Vowpal Wabbit text in UTF-8, or Parquet") as content:
-        if looks_like_vowpal(first_lines(content)):
+    with opened(source, "CSV, JSON Lines or Vowpal Wabbit text in UTF-8, or Parquet") as blocks:
+        content = joined(blocks)
+        if looks_like_vowpal(content.first_lines()):
             return parse_vowpal(str(source), content)
         return parse_table(str(source), content, expected, None)
 
@@ -102,8 +103,8 @@ def to_decisions(table: Table, columns: Columns, not_context: Sequence[str] = ()
 
     labels = table.labels(action)
     table.require(action, labels.is_not_null(), "is not an action. Fill it in or remove the row")
-    offers = table.cells.get_column(OFFERED, default=labels.clear(len(labels))).str.split("\n")
-    names = pl.concat([labels, offers.explode().drop_nulls()]).unique().sort()
+    offers = table.cells.get_column(OFFERED, default=labels.clear(1)).cast(pl.String).str.split("\n")
+    names = pl.concat([labels.unique(), offers.explode().drop_nulls()]).unique().sort()
     if len(names) > MAX_ACTIONS:
         raise InputError(
             f"{table.source}: {action} has {len(names):,} values, and the limit is "
@@ -116,7 +117,7 @@ def to_decisions(table: Table, columns: Columns, not_context: Sequence[str] = ()
     taken = {action, outcome, probability, OFFERED, *not_context, *USUAL_NAMES["probability"]}
     return Decisions(
         actions=names.to_list(),
-        action=names.search_sorted(labels).to_numpy().astype(np.intp),
+        action=labels.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.intp),
         cost=table.every_number(outcome) * (-1 if reward else 1),
         context=read_context(table, columns.context, taken),
         propensity=_propensities(table, probability) if probability else None,

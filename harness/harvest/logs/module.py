@@ -8,8 +8,7 @@ import polars as pl
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
-from harvest.logs.sources import Content, opened
-from harvest.logs.tables import first_lines
+from harvest.logs.sources import Block, joined, opened
 from harvest.policies.formats.eviction import COUNTERS
 
 TITLE = "# harvest module log, format "
@@ -39,13 +38,13 @@ class Evictions:
 
 
 def read_events(path: str | Path) -> pl.DataFrame:
-    with opened(path, "the module's log") as content:
-        return scan_events(str(path), content).collect()
+    with opened(path, "the module's log") as blocks:
+        whole = joined(blocks)
+        return scan_events(column_names(str(path), whole), whole).collect()
 
 
-def scan_events(source: str, content: Content) -> pl.LazyFrame:
-    """Either format, with all of SCHEMA's columns. A line that was cut short is left out."""
-    title, header, *_ = [*first_lines(content), "", ""]
+def column_names(source: str, first: Block) -> list[str]:
+    title, header, *_ = [*first.first_lines(), "", ""]
     if not title.startswith(TITLE):
         raise InputError(f"{source} does not start with {TITLE + 'N'!r}. Give the module's log.")
     if title.removeprefix(TITLE).strip(" ,") not in FORMATS:
@@ -53,8 +52,15 @@ def scan_events(source: str, content: Content) -> pl.LazyFrame:
     names = header.strip().split(",")
     if not {"event", "key", "size", "time_ms"} <= set(names):
         raise InputError(f"{source}, line 2 is not the header of a module log. Give the whole log.")
+    return names
+
+
+def scan_events(names: list[str], block: Block) -> pl.LazyFrame:
+    """Either format, with all of SCHEMA's columns. A line that was cut short is left out."""
     schema = {name: SCHEMA.get(name, pl.String()) for name in names}
-    events = pl.scan_csv(content, skip_lines=1, schema=schema, glob=False)
+    starts = block.first_line == 1
+    text = block.text if starts else ",".join(names).encode() + b"\n" + block.text
+    events = pl.scan_csv(text, skip_lines=int(starts), schema=schema)
     # Redis may be killed in mid-line. Each event but a candidate's has a time after its size.
     whole = (
         pl.col("time_ms").is_not_null()

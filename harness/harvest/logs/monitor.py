@@ -81,18 +81,11 @@ def is_monitor_line(line: str) -> bool:
     return re.match(_START, line) is not None
 
 
-def monitor_events(text: pl.Series) -> pl.DataFrame:
-    """A row for each thing that these lines do to a key, in order.
+def parse_lines(text: pl.Series) -> pl.DataFrame:
+    """A row for each thing that a line does to a key. `settle` adds what needs the earlier lines.
 
     `event` is read, write, ttl or remove, and `name` is quoted and escaped as MONITOR prints it.
     `size` is null where it is unknown, and `ttl_ms` where the key does not expire.
-    """
-    return settle(parse_lines(text))
-
-
-def parse_lines(text: pl.Series) -> pl.DataFrame:
-    """The events that each line shows by itself. `settle` adds what needs the earlier lines.
-
     A `partial` write changes a part of a value, and its size is that of its other arguments.
     """
     arguments, position = pl.col("arguments"), pl.col("position")

@@ -1,32 +1,25 @@
-"""Reads access logs into requests, and the attempts that Nginx made for each."""
+"""Reads access logs into one history of requests and attempts, in order of arrival."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from harvest.errors import InputError
 from harvest.logs.nginx_config import NginxConfig, read_config
-from harvest.logs.nginx_format import ADVISED, TIMES, LogFormat
-from harvest.logs.nginx_lines import read_lines
+from harvest.logs.nginx_format import LogFormat
+from harvest.logs.nginx_requests import Batch, carriers, read_batch
 from harvest.logs.request_classes import request_classes
+from harvest.logs.sources import BLOCK_BYTES, opened
+from harvest.parallel import Spread
 
-GROUP_VARIABLES = ("proxy_upstream_name", "proxy_host")
-_OPTIONAL = (
-    *("request", "request_method", "request_uri", "uri"),
-    *("upstream_cache_status", "harvest_propensity", "harvest_connections"),
-)
-# With no live server, Nginx logs the group's name where an address would be.
-REAL_ADDRESS = r"^(?:unix:.+|\[.+\]:[0-9]+|[0-9.]+:[0-9]+)$"
-# Under a Lua balancer it logs nothing there.
-NO_NAME = "(unnamed)"
-# Nginx times attempts by a coarser clock than requests.
-CLOCK_SLACK_MS = 10
 CLIENT_GAVE_UP = 499
-IS_FIRST_ATTEMPT = pl.col("request").ne_missing(pl.col("request").shift())
+MOST_ADDRESSES = 20_000
 
 Logs = str | Path | Sequence[str | Path]
 
@@ -67,198 +60,100 @@ def read_access_log(
     if log_format is not None:
         config.formats = [LogFormat.from_option(log_format)]
     features = tuple(dict.fromkeys(name.lstrip("$").lower() for name in features))
-    wanted = {*TIMES, *ADVISED, *GROUP_VARIABLES, *_OPTIONAL, *features}
-    if any(name.startswith("cookie_") for name in features):
-        wanted.add("http_cookie")
-    if detail:
-        wanted.add("upstream_header_time")
 
-    sources = [logs] if isinstance(logs, str | Path) else list(logs)
-    frames, skipped = [], Counter[str]()
+    sources, history = [logs] if isinstance(logs, str | Path) else list(logs), _History()
     for source in {Path(source).resolve(): source for source in sources}.values():
-        lines, unread = read_lines(source, config.formats, wanted)
-        skipped += unread
-        if len(lines):
-            frames.append(_typed(lines, features, source))
-    if not frames:
+        history.read(source, config.formats, features, detail)
+    if not history.requests:
         raise InputError(f"{', '.join(map(str, sources))}: no requests. Give a log that has some.")
+    requests, attempts = history.in_order()
 
-    requests = pl.concat(frames).sort("arrival", maintain_order=True).with_row_index("request")
-    attempts = _attempts(requests)
-    first = attempts.select("request", "address").filter(IS_FIRST_ATTEMPT)
-    address = requests["addresses"].clear(len(requests)).scatter(first["request"], first["address"])
-    requests = requests.with_columns(address=address)
-    requests = requests.with_columns(reason=_reason_to_skip())
-    skipped.update(dict(requests["reason"].drop_nulls().value_counts().iter_rows()))
-
-    refused = pl.col("address").is_null()
-    balanced = requests.filter(
-        pl.col("reason").fill_null("no_live_upstreams") == "no_live_upstreams"
+    reason, whole_seconds = requests.drop_in_place("reason"), requests.drop_in_place("whole_seconds")
+    history.skipped.update(dict(reason.drop_nulls().value_counts().iter_rows()))
+    served, turned_away = reason.is_null(), (reason == "no_live_upstreams").fill_null(False)
+    absent = {"propensity": pl.lit(None, pl.Float64), "seen": pl.lit(None, pl.String)}
+    requests = requests.with_columns(
+        request_classes(requests.drop_in_place("outline"), served | turned_away),
+        failed=pl.col("status") >= CLIENT_GAVE_UP,
     )
-    balanced = balanced.select(
-        "request", "arrival", "latency", "status", "address", "propensity", "seen",
-        *map(feature_column, features),
-        *([pl.col("method", "target"), _body_time()] if detail else []),
-        request_classes(balanced["method"], balanced["target"]),
-        group=pl.when(refused).then(pl.coalesce("group", "addresses")).otherwise("group"),
-        failed=(pl.col("status") >= 500) | (pl.col("status") == CLIENT_GAVE_UP),
-    )  # fmt: skip
-    return AccessLog(
-        decisions=balanced.filter(~refused),
-        attempts=attempts,
-        refused=balanced.filter(refused),
-        skipped=dict(skipped),
-        config=config,
-        features=features,
-        whole_seconds=requests["whole_seconds"].any(),
+    refused, decisions = requests.filter(turned_away), _taken(requests, served)
+    decisions, refused = (
+        part.with_columns(**{name: absent[name] for name in absent if name not in part})
+        for part in (decisions, refused)
     )
+    skipped = dict(history.skipped)
+    return AccessLog(decisions, attempts, refused, skipped, config, features, whole_seconds.any())
 
 
-def feature_column(name: str) -> str:
-    return f"${name}"
+class _History:
+    """Gathers batches. Each step frees what it replaces, so that a log is never held twice."""
+
+    def __init__(self) -> None:
+        self.requests: list[pl.DataFrame] = []
+        self.attempts: list[pl.DataFrame] = []
+        self.count, self.skipped, self.addresses = 0, Counter[str](), set[str]()
+
+    def read(
+        self, source: str | Path, formats: list[LogFormat], features: Sequence[str], detail: bool
+    ) -> None:
+        censuses, variables, parts = [], set[str](), []
+        with opened(source, "an access log, plain or gzipped", BLOCK_BYTES) as blocks:
+            for batch in Spread(partial(read_batch, source, formats, features, detail))(blocks):
+                censuses.append(batch.census)
+                variables.update(batch.variables)
+                if batch.census.fits:
+                    parts.append(batch.requests)
+                    self._add_attempts(source, batch)
+        self.skipped += reduce(add, censuses).judge(source, formats)
+        if parts:
+            for name in features:
+                if variables.isdisjoint(carriers(name)):
+                    raise InputError(f"{source} does not record ${name}. Add it to the log_format.")
+            self.requests.append(_within_seconds(pl.concat(parts, how="diagonal")))
+
+    def _add_attempts(self, source: str | Path, batch: Batch) -> None:
+        self.attempts.append(batch.attempts.with_columns(pl.col("request") + self.count))
+        self.count += len(batch.requests)
+        self.addresses.update(batch.attempts["address"].unique())
+        if len(self.addresses) > MOST_ADDRESSES:
+            raise InputError(
+                f"{source} names more than the limit of {MOST_ADDRESSES:,} upstream addresses. "
+                "Give a shorter log, or only one upstream's lines."
+            )
+
+    def in_order(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        requests, attempts = (pl.concat(p, how="diagonal") for p in (self.requests, self.attempts))
+        self.requests, self.attempts = [], []
+        order = _order(requests["arrival"])
+        requests = _taken(requests, order).with_row_index("request")
+        rank = np.empty(len(order), np.uint32)
+        rank[order] = requests["request"]
+        request = pl.Series("request", rank).gather(attempts.drop_in_place("request"))
+        del rank
+        order = _order(request)
+        attempts = _taken(attempts.insert_column(0, request), order)
+        del order, request
+        arrival = requests["arrival"].gather(attempts["request"])
+        for edge in ("start", "end"):
+            attempts = attempts.with_columns(attempts[edge] + arrival)
+        return requests.with_columns(pl.col("sent") + pl.col("arrival")), attempts
 
 
-def _typed(lines: pl.DataFrame, features: Sequence[str], source: str | Path) -> pl.DataFrame:
-    def first(*names: str) -> pl.Expr:
-        known = [pl.col(name).replace(["-", ""], None) for name in names if name in lines.columns]
-        return pl.coalesce(*known, pl.lit(None, pl.String))
-
-    request = first("request").str.splitn(" ", 3)
-    target = pl.coalesce(first("request_uri"), request.struct[1], first("uri"))
-
-    def feature(name: str) -> pl.Expr:
-        kind, _, key = name.partition("_")
-        if name in lines.columns:
-            return first(name)
-        if kind == "arg" and {"request", "request_uri"} & set(lines.columns):
-            return target.str.extract(f"(?i)[?&]{re.escape(key)}=([^&]*)")
-        if kind == "cookie" and "http_cookie" in lines.columns:
-            return first("http_cookie").str.extract(f"(?i)(?:^|; *){re.escape(key)}=([^;]*)")
-        raise InputError(f"{source} does not record ${name}. Add it to the log_format.")
-
-    second = pl.coalesce(
-        first("time_iso8601").str.to_datetime("%Y-%m-%dT%H:%M:%S%:z", strict=False).dt.epoch("ms"),
-        first("time_local").str.to_datetime("%d/%b/%Y:%H:%M:%S %z", strict=False).dt.epoch("ms"),
-        first("date_gmt", "date_local")
-        .str.extract(", (.*) ")
-        .str.to_datetime("%d-%b-%Y %H:%M:%S", strict=False)
-        .dt.epoch("ms"),
-    )
-    logged = _milliseconds(first("msec"))
-    if "msec" not in lines.columns or lines["msec"].has_nulls():
-        # Lines are written as requests end, so their order says roughly when in the second.
-        lines = lines.with_columns(_second=second)
-        within = (1000 * pl.int_range(pl.len()) + 500) // pl.len()
-        logged = pl.coalesce(logged, pl.col("_second") + within.over("_second"))
-    typed = lines.select(
-        *(feature(name).alias(feature_column(name)) for name in features),
-        arrival=logged - _milliseconds(pl.col("request_time")),
-        latency=pl.col("request_time").cast(pl.Float64),
-        status=pl.col("status").cast(pl.Int16),
-        method=pl.coalesce(first("request_method"), request.struct[0]),
-        target=target,
-        group=first(*GROUP_VARIABLES),
-        addresses=pl.coalesce(
-            first("upstream_addr"), pl.when(first("upstream_status") == "502").then(pl.lit(NO_NAME))
-        ),
-        statuses=first("upstream_status"),
-        durations=first("upstream_response_time"),
-        header_times=first("upstream_header_time"),
-        cache=first("upstream_cache_status"),
-        propensity=first("harvest_propensity").cast(pl.Float64, strict=False),
-        seen=first("harvest_connections"),
-        whole_seconds=first("msec").is_null(),
-    )
-    if typed["arrival"].has_nulls():
-        line = lines["line"].filter(typed["arrival"].is_null())[0]
-        raise InputError(f"{source}: the time on line {line} is not a real one. Remove the line.")
-    return typed
+def _within_seconds(requests: pl.DataFrame) -> pl.DataFrame:
+    """Lines are written as requests end, so their order says roughly when in the second."""
+    if not requests["whole_seconds"].any():
+        return requests
+    second = (pl.col("arrival") + (1000 * pl.col("latency")).round().cast(pl.Int64)) // 1000
+    within = ((1000 * pl.int_range(pl.len()) + 500) // pl.len()).over(second)
+    return requests.with_columns(pl.col("arrival") + within * pl.col("whole_seconds"))
 
 
-def _body_time() -> pl.Expr:
-    last = [pl.col(name).str.extract("([0-9.]+)$") for name in ("durations", "header_times")]
-    return ((_milliseconds(last[0]) - _milliseconds(last[1])) / 1000).alias("body")
+def _order(values: pl.Series) -> pl.Series:
+    """numpy's stable sort is quick on what is nearly in order."""
+    return pl.Series(values.to_numpy().argsort(kind="stable").astype(np.uint32))
 
 
-def _milliseconds(seconds: pl.Expr) -> pl.Expr:
-    return (seconds.cast(pl.Float64, strict=False) * 1000).round().cast(pl.Int64, strict=False)
-
-
-def _attempts(requests: pl.DataFrame) -> pl.DataFrame:
-    """When each server held each request, as closely as the log can say."""
-    lists = ["addresses", "statuses", "durations"]
-    proxied = requests.filter(pl.col("addresses").is_not_null()).select(
-        "request", "arrival", "group", "method", *lists,
-        end=pl.col("arrival") + _milliseconds(pl.col("latency")),
-    )  # fmt: skip
-    several = pl.col("addresses").str.contains(" ", literal=True)
-    # Few requests have several attempts, and lists are slow.
-    single = proxied.filter(~several).with_columns(
-        _milliseconds(pl.col("durations")), redirected=False, number=0, count=1, before=0
-    ).with_columns(total="durations")  # fmt: skip
-
-    def item(column: str) -> pl.Expr:
-        items = pl.col(column).str.extract_all("[0-9.]+|-")
-        return items.list.get(pl.col("number"), null_on_oob=True)
-
-    spent = pl.col("durations").fill_null(0)
-    multiple = (
-        proxied.filter(several)
-        .with_columns(
-            pl.col("addresses")
-            .str.strip_suffix(" : ")
-            .str.replace_all(" : ", ", >")
-            .str.split(", ")
-        )
-        .with_columns(count=pl.col("addresses").list.len())
-        .with_columns(number=pl.int_ranges("count"))
-        .explode("addresses", "number")
-        .with_columns(
-            addresses=pl.col("addresses").str.strip_prefix(">"),
-            redirected=pl.col("addresses").str.starts_with(">"),
-            statuses=item("statuses"),
-            durations=_milliseconds(item("durations")),
-        )
-        .with_columns(
-            before=(spent.cum_sum() - spent).over("request"),
-            total=pl.when(pl.col("durations").is_not_null().any().over("request")).then(
-                spent.sum().over("request")
-            ),
-        )
-    )
-
-    # Time outside the attempts went on the client: before them if it had a body to send.
-    outside = (pl.col("end") - pl.col("arrival") - pl.col("total")).fill_null(0)
-    slow_client = outside > CLOCK_SLACK_MS
-    uploads = pl.col("method").is_in(["POST", "PUT", "PATCH"]).fill_null(False)
-    start = pl.col("arrival") + pl.col("before") + outside * (slow_client & uploads)
-    is_last = pl.col("number") == pl.col("count") - 1
-    end = pl.when(is_last & ~slow_client).then("end").otherwise(start + spent)
-    return (
-        pl.concat([single, multiple], how="diagonal_relaxed")
-        .filter(pl.col("addresses").str.contains(REAL_ADDRESS))
-        .sort("request", maintain_order=True)
-        .select(
-            "request",
-            "group",
-            "redirected",
-            address="addresses",
-            start=pl.min_horizontal(start, "end"),
-            end=pl.min_horizontal(end, "end"),
-            status=pl.col("statuses").cast(pl.Int16, strict=False),
-        )
-    )
-
-
-def _reason_to_skip() -> pl.Expr:
-    unserved = pl.col("address").is_null()
-    return (
-        pl.when(pl.col("status") == 101)
-        .then(pl.lit("upgrade"))
-        .when(unserved & pl.col("addresses").is_not_null())
-        .then(pl.lit("no_live_upstreams"))
-        .when(unserved & pl.col("cache").is_in(["HIT", "STALE", "UPDATING"]))
-        .then(pl.lit("cache_hit"))
-        .when(unserved)
-        .then(pl.lit("not_proxied"))
-    )
+def _taken(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
+    """The rows at these places, or where these are true. Empties the frame."""
+    take = pl.Series.filter if rows.dtype == pl.Boolean else pl.Series.gather
+    return pl.DataFrame([take(frame.drop_in_place(n).rechunk(), rows) for n in list(frame.columns)])

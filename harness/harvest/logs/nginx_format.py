@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,8 +42,7 @@ def _listed(item: str) -> str:
 _SECONDS = r"[0-9]+\.[0-9]{3}"
 _CLOCK = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
 _SSI_DATE = rf"[A-Za-z]+, [0-9]{{2}}-[A-Za-z]{{3}}-[0-9]{{4}} {_CLOCK} [A-Za-z0-9+-]+"
-_COUNTS = _listed("(?:[0-9]+|-)")
-_DURATIONS = _listed(f"(?:{_SECONDS}|-)")
+_COUNT, _DURATION = "(?:[0-9]+|-)", f"(?:{_SECONDS}|-)"
 _SHAPES = {
     "msec": _SECONDS,
     "request_time": _SECONDS,
@@ -57,14 +56,17 @@ _SHAPES = {
     "body_bytes_sent": "[0-9]+",
     "bytes_sent": "[0-9]+",
     "request_length": "[0-9]+",
-    "upstream_addr": _listed(r"(?:unix:[!#-+\--~]+|[0-9A-Za-z_.:\[\]-]*[0-9A-Za-z_\]-])"),
-    "upstream_status": _COUNTS,
-    "upstream_response_length": _COUNTS,
-    "upstream_bytes_received": _COUNTS,
-    "upstream_bytes_sent": _COUNTS,
-    "upstream_response_time": _DURATIONS,
-    "upstream_connect_time": _DURATIONS,
-    "upstream_header_time": _DURATIONS,
+}
+# These have an item for each attempt.
+_LISTED = {
+    "upstream_addr": r"(?:unix:[!#-+\--~]+|[0-9A-Za-z_.:\[\]-]*[0-9A-Za-z_\]-])",
+    "upstream_status": _COUNT,
+    "upstream_response_length": _COUNT,
+    "upstream_bytes_received": _COUNT,
+    "upstream_bytes_sent": _COUNT,
+    "upstream_response_time": _DURATION,
+    "upstream_connect_time": _DURATION,
+    "upstream_header_time": _DURATION,
 }
 _QUOTED = {"default": '[^"]*', "json": r'(?:[^"\\]|\\.)*', "none": ".*?"}
 
@@ -122,17 +124,37 @@ class LogFormat:
         escape = f"escape={self.escape} " if self.text.startswith("{") else ""
         return f"log_format harvest {escape}'{text}';"
 
-    def pattern(self, wanted: Collection[str], wrapped: bool = False) -> str:
-        """Captures the wanted variables by name. A wrapped line may have a prefix."""
+    def patterns(self, wanted: Collection[str], wrapped: bool = False) -> list[str]:
+        """To try in turn. They capture the wanted variables. A wrapped line may have a prefix."""
+        general = self._pattern(wanted, self._shape) + r"[ \t\r]*$"
+        if wrapped:
+            return [r"^(?:.*?[ \t\x00])??" + general]
+        return [f"^{self._pattern(wanted, self._usual_shape)}$", f"^{general}"]
+
+    def _pattern(self, wanted: Collection[str], shape: Callable[[str, str], str]) -> str:
         literals = _VARIABLE.split(self.text.strip())[::3]
-        pattern = (r"^(?:.*?[ \t\x00])??" if wrapped else "^") + _literal(literals[0])
-        captured = set()
+        pattern, captured = _literal(literals[0]), set()
         for name, after in zip(self.variables, literals[1:], strict=True):
-            shape = _SHAPES.get(name) or (_QUOTED[self.escape] if after[:1] == '"' else ".*?")
             group = f"?P<{name}>" if name in wanted and name not in captured else "?:"
             captured.add(name)
-            pattern += f"({group}{shape}){_literal(after)}"
-        return pattern + r"[ \t\r]*$"
+            pattern += f"({group}{shape(name, after)}){_literal(after)}"
+        return pattern
+
+    def _shape(self, name: str, after: str) -> str:
+        if name in _LISTED:
+            return _listed(_LISTED[name])
+        return _SHAPES.get(name) or (_QUOTED[self.escape] if after[:1] == '"' else ".*?")
+
+    def _usual_shape(self, name: str, after: str) -> str:
+        """A part of the shape, in which each character has one meaning. The regex engine
+        captures such a pattern in one pass, several times faster."""
+        shape, stop = self._shape(name, after), f"\\x{{{ord(after[:1] or ' '):x}}}"
+        if name in _LISTED and not after.startswith((", ", " : ")):
+            address = rf"[0-9.]+:[0-9]+|\[[0-9a-f:.]+\]:[0-9]+|unix:[!#-+\--~&&[^{stop}]]+|-"
+            return address if name == "upstream_addr" else _LISTED[name]
+        if shape == ".*?":
+            return f"[^{stop}]*" if after else r"(?:[ \t]*[^ \t\r])*"
+        return shape
 
 
 def _literal(text: str) -> str:

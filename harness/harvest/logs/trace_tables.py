@@ -1,5 +1,7 @@
 """A cache's trace as a table: `time,key,size` as people save it, or Meta's format."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -32,14 +34,46 @@ OPERATIONS = (
 )
 LARGEST_SIZE = 2**30
 MOST_REPEATS = 100_000
+# Replay counts requests in 32 bits.
+MOST_EVENTS = 1_000_000_000
 # Times since 1970 above these are in nanoseconds, microseconds and milliseconds.
 _EPOCHS = ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3))
 # A spreadsheet's numbers for the days from 2009 to 2036.
 _SERIAL_DATES = (40_000, 50_000)
 
 
-def table_events(table: Table, timed: bool, outcomes: bool = False) -> pl.DataFrame:
-    """With `outcomes`, a read of no bytes was a miss. Otherwise every read fills on a miss."""
+def table_events(tables: list[tuple[pl.DataFrame, Table]]) -> pl.DataFrame:
+    """From the `row_events` of a table's parts. Empties the list."""
+    events, first = pl.concat(rows for rows, _ in tables), tables[0][1]
+    # A column that is all numbers in one part may have words in another.
+    words = {name for _, table in tables for name in table.cells.select(pl.col(pl.String)).columns}
+    numbers = pl.selectors.by_name(words) & pl.selectors.numeric()
+    spelled = numbers.cast(pl.String).str.replace(".", first.mark or ".", literal=True)
+    cells = pl.concat(table.cells.with_columns(spelled) for _, table in tables)
+    table = replace(first, cells=cells, lines=pl.concat(table.lines for _, table in tables))
+    tables.clear()
+    if events.is_empty():
+        raise InputError(f"{table.source} has a header and no rows.")
+    events = events.with_columns(
+        time=_times(table) if _find(table, "time") else pl.lit(0.0), ttl=_lifetimes(table)
+    )
+    if "repeats" in events:
+        repeats = events.drop_in_place("repeats").to_numpy()
+        if repeats.sum(dtype=np.int64) > MOST_EVENTS:
+            raise too_many_events(table.source)
+        events = events[np.repeat(np.arange(len(events), dtype=np.uint32), repeats)]
+    return events
+
+
+def too_many_events(source: str) -> InputError:
+    return InputError(f"{source} has over the limit of {MOST_EVENTS:,} events. Give a part of it.")
+
+
+def row_events(table: Table, timed: bool, outcomes: bool = False) -> tuple[pl.DataFrame, Table]:
+    """What each row says by itself, and the columns of times, whose reading takes all the rows.
+
+    With `outcomes`, a read of no bytes was a miss. Otherwise every read fills on a miss.
+    """
     name = _required(table, "key")[0]
     key = table.cells[name].cast(pl.String)
     table.require(name, key.is_not_null(), "is not a key. Fill it in or remove the row")
@@ -50,11 +84,9 @@ def table_events(table: Table, timed: bool, outcomes: bool = False) -> pl.DataFr
         table.require(found[0], event.is_not_null(), "is not get, set or delete. Correct it")
     events = pl.DataFrame({"event": event, "key": key.hash()}).with_columns(
         size=_sizes(table, event),
-        time=_times(table) if timed else pl.lit(0.0),
-        ttl=_lifetimes(table),
         key_size=_whole(table, "key_size", 2**16)
         if "key_size" in table.cells
-        else key.str.len_bytes(),
+        else key.str.len_bytes().cast(pl.Int32),
     )
     if outcomes:
         hit = (
@@ -62,12 +94,19 @@ def table_events(table: Table, timed: bool, outcomes: bool = False) -> pl.DataFr
             if "cache_hits" in table.cells
             else pl.col("size")
         )
-        outcome = pl.when(hit > 0).then(HIT).otherwise(MISS)
+        outcome = pl.when(hit > 0).then(HIT).otherwise(MISS).cast(pl.UInt8)
         events = events.with_columns(event=pl.when(event == READ).then(outcome).otherwise(event))
     if "op_count" in table.cells:
-        repeats = _whole(table, "op_count", MOST_REPEATS).to_numpy()
-        events = events[np.repeat(np.arange(len(events)), np.where(event == READ, repeats, 1))]
-    return events
+        events = events.with_columns(
+            repeats=_whole(table, "op_count", MOST_REPEATS).set(event != READ, 1)
+        )
+    time = _required(table, "time", ", or --rate in requests a second") if timed else None
+    left = []
+    for name, _ in filter(None, (time, _find(table, "ttl"))):
+        numbers = table.numbers(name)
+        is_plain = numbers.null_count() == table.cells[name].null_count()
+        left.append(numbers if is_plain else table.cells[name])
+    return events, replace(table, cells=pl.DataFrame(left), decimal=table.mark)
 
 
 def _find(table: Table, role: str) -> tuple[str, float | None] | None:
@@ -123,7 +162,7 @@ def _lifetimes(table: Table) -> pl.Series | pl.Expr:
 
 
 def _times(table: Table) -> pl.Series:
-    name, unit = _required(table, "time", ", or --rate in requests a second")
+    name, unit = _required(table, "time")
     times = table.numbers(name)
     if times.has_nulls():
         times, unit = _dates(table, name) if holds_dates(table, name) else _spelled(table, name), 1

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +15,30 @@ import polars as pl
 from harvest.errors import InputError
 from harvest.logs import module, monitor
 from harvest.logs.cache_aside import ASKED, FOUND, HIT, MISS, NO_SIZE, fold_fills
-from harvest.logs.sources import Content, opened, scan_lines
-from harvest.logs.tables import Source, Table, first_lines, parse_table, read_table
+from harvest.logs.sources import Block, joined, opened
+from harvest.logs.tables import (
+    Source,
+    Table,
+    check_decimal,
+    find_layout,
+    parse_table,
+    read_table,
+    whole_rows,
+)
 from harvest.logs.trace import READ, REMOVE, SET_TTL, WRITE, Trace
-from harvest.logs.trace_tables import HEADINGS, LARGEST_SIZE, OPERATIONS, table_events
+from harvest.logs.trace_tables import (
+    HEADINGS,
+    LARGEST_SIZE,
+    MOST_EVENTS,
+    OPERATIONS,
+    row_events,
+    table_events,
+    too_many_events,
+)
+from harvest.parallel import in_parallel
 
 Traces = Source | Sequence[Source] | Trace
 
-# Replay counts requests in 32 bits.
-MOST_EVENTS = 1_000_000_000
 # For a log that shows no value at all.
 USUAL_SIZE = 100
 
@@ -50,6 +67,7 @@ def read_trace(traces: Traces, rate: float | None = None, decimal: str | None = 
     """Files are merged by time. A `rate`, in requests a second, replaces their times."""
     if rate is not None and not 1e-3 <= rate < math.inf:
         raise InputError(f"--rate is {rate:g}. Give requests a second, from 0.001 up.")
+    check_decimal(decimal)
     if not isinstance(traces, Trace):
         sources = [traces] if isinstance(traces, str | Path | pd.DataFrame) else list(traces)
         label = ", ".join(
@@ -66,50 +84,73 @@ def read_trace(traces: Traces, rate: float | None = None, decimal: str | None = 
 def _read(source: Source, timed: bool, decimal: str | None) -> _Part:
     if isinstance(source, pd.DataFrame):
         return _of_table(read_table(source, HEADINGS, decimal), timed)
-    with opened(source, "a trace as docs/eviction.md describes") as content:
-        name, head = str(source), [line.strip() for line in first_lines(content) if line.strip()]
+    with opened(source, "a trace as docs/eviction.md describes") as rest:
+        name, first = str(source), next(rest)
+        blocks = chain([first], rest)
+        head = [line.strip() for line in first.first_lines() if line.strip()]
         if head and head[0].startswith(module.TITLE):
-            events = module.scan_events(name, content)
-            lost = events.filter(event="lost").select(pl.col("size").sum())
-            lost_rows, kept = pl.collect_all([lost, _of_log(events)])
-            return _Part("module log", kept, lost_rows.item())
+            parts = in_parallel(partial(_of_module, module.column_names(name, first)), blocks)
+            events, lost = zip(*parts, strict=True)
+            return _Part("module log", _steady(pl.concat(events)), sum(lost))
         if any(monitor.is_monitor_line(line) for line in head):
-            found = monitor.monitor_events(scan_lines(content).collect()["text"])
+            parsed = in_parallel(lambda block: monitor.parse_lines(block.lines()["text"]), blocks)
+            found = monitor.settle(pl.concat(parsed))
             keyed = found.lazy().with_columns(key=pl.struct("db", "name").hash())
-            return _Part("MONITOR", _of_log(keyed).collect())
+            return _Part("MONITOR", _steady(_of_log(keyed).collect()))
         if head and re.match(_TWITTER, head[0]):
-            table = _headless(name, content, _TWITTER, decimal)
-            return _Part("Twitter", table_events(table, timed, outcomes=True))
-        if head and re.match(_BARE, head[0]) and not any(_is_header(line) for line in head):
-            return _of_table(_headless(name, content, _BARE, decimal), timed)
-        return _of_table(parse_table(name, content, HEADINGS, decimal), timed)
+            kind, read = "Twitter", partial(_headless, name, _TWITTER, decimal)
+        elif head and re.match(_BARE, head[0]) and not any(_is_header(line) for line in head):
+            kind, read = "table", partial(_headless, name, _BARE, decimal)
+        elif layout := find_layout(name, first, HEADINGS, decimal):
+            rest = whole_rows(blocks)
+            first = next(rest)
+            start, blocks = layout.table(first), chain([first], rest)
+            kind, read = _kind(start), partial(replace(layout, decimal=start.mark).table)
+        else:
+            return _of_table(parse_table(name, joined(blocks), HEADINGS, decimal), timed)
+        rows = in_parallel(lambda block: row_events(read(block), timed, kind != "table"), blocks)
+        return _Part(kind, table_events(rows))
 
 
 def _is_header(line: str) -> bool:
     return {"key", "size"} <= set(re.split(r"\W+", line.lower()))
 
 
+def _kind(table: Table) -> str:
+    return "Meta" if {"op", "op_count", "key_size"} <= set(table.cells.columns) else "table"
+
+
 def _of_table(table: Table, timed: bool) -> _Part:
-    is_meta = {"op", "op_count", "key_size"} <= set(table.cells.columns)
-    return _Part("Meta" if is_meta else "table", table_events(table, timed, is_meta))
+    return _Part(_kind(table), table_events([row_events(table, timed, _kind(table) == "Meta")]))
+
+
+def _of_module(names: list[str], block: Block) -> tuple[pl.DataFrame, int]:
+    """The events, and how many rows the log lost."""
+    events = module.scan_events(names, block).collect()
+    return _of_log(events.lazy()).collect(), int(events.filter(event="lost")["size"].sum())
+
+
+def _steady(events: pl.DataFrame) -> pl.DataFrame:
+    """A server's clock may have stepped back."""
+    return events.with_columns(pl.col("time").cum_max())
 
 
 def _of_log(events: pl.LazyFrame) -> pl.LazyFrame:
-    """The logged cache's own evictions and expiries are left out. Its clock may have stepped."""
+    """The logged cache's own evictions and expiries are left out."""
     event = pl.col("event").replace_strict(_EVENTS, default=None, return_dtype=pl.UInt8)
     return events.select(
         event,
         "key",
         pl.col("size").fill_null(0).clip(0, LARGEST_SIZE),
-        time=pl.col("time_ms").cum_max() / 1000,
+        time=pl.col("time_ms") / 1000,
         ttl=(pl.col("ttl_ms").clip(1, 10**13) / 1000).fill_null(0),
         key_size=pl.col("key_size").fill_null(0).clip(0, 2**16),
-    ).drop_nulls("event")
+    ).drop_nulls(["event", "key", "time"]).cast(_COLUMNS)
 
 
-def _headless(source: str, content: Content, pattern: str, decimal: str | None) -> Table:
+def _headless(source: str, pattern: str, decimal: str | None, block: Block) -> Table:
     text = pl.col("text").str.strip_chars()
-    lines = scan_lines(content).select("line", text).filter(text != "").collect()
+    lines = block.lines().select("line", text).filter(text != "")
     cells = lines["text"].str.extract_groups(pattern).struct.unnest()
     problem = "is not laid out as the first line is. Correct it or remove it"
     Table(source, lines, lines["line"]).require("text", cells["key"].is_not_null(), problem)
@@ -122,9 +163,9 @@ def _assemble(label: str, parts: list[_Part]) -> Trace:
         raise InputError(f"{label} mix {' and '.join(formats)}. Give traces of one format.")
     if not any(part.events["event"].is_in([READ, HIT, MISS, ASKED]).any() for part in parts):
         raise InputError(f"{label} has no reads. Give a trace of a cache that is in use.")
-    events = pl.concat(parts.pop(0).events.cast(_COLUMNS) for _ in range(len(parts)))
+    events = pl.concat(parts.pop(0).events[_COLUMNS.names()].cast(_COLUMNS) for _ in range(len(parts)))
     if len(events) > MOST_EVENTS:
-        raise InputError(f"{label} has over {MOST_EVENTS:,} events. Give a part of it.")
+        raise too_many_events(label)
     if not events["time"].is_sorted():
         # A table that is listed newest first has its ties in that order too.
         backwards = events["time"].is_sorted(descending=True)

@@ -1,6 +1,7 @@
 """Splits an access log by upstream group, and rebuilds the open connections that Nginx saw."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,8 +10,9 @@ import polars as pl
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
-from harvest.logs.nginx import IS_FIRST_ATTEMPT, NO_NAME, REAL_ADDRESS, AccessLog
+from harvest.logs.nginx import AccessLog
 from harvest.logs.nginx_config import Server, Upstream
+from harvest.logs.nginx_requests import NO_NAME, REAL_ADDRESS
 
 UNKNOWN_GROUP = "(not in the config)"
 
@@ -51,7 +53,7 @@ class UpstreamLog:
     @cached_property
     def _lap(self) -> tuple[int, int]:
         # Whole seconds stay whole, and nothing comes before 0.
-        first = int(self.log.attempts["start"].to_numpy().min()) // 1000 * 1000 - 600_000
+        first = self.log.attempts.select(pl.col("start").min()).item() // 1000 * 1000 - 600_000
         return first, (int(self.attempts["end"].to_numpy().max() - first) // 1000 + 3600) * 1000
 
     def split(self, share: float) -> tuple["UpstreamLog", "UpstreamLog"]:
@@ -74,41 +76,56 @@ class UpstreamLog:
         return np.asarray(arrival >= arrival.min() + 1000 * seconds)
 
 
-def split_upstreams(log: AccessLog) -> dict[str, UpstreamLog]:
-    """Every group that took a decision, busiest first."""
-    places = log.attempts.select("group", "address").unique().sort("address", "group")
-    owners = [_owner(log, logged, address) for logged, address in places.iter_rows()]
-    places = places.with_columns(owner=pl.Series(owners, dtype=pl.String))
-    attempts = log.attempts.join(
-        places, on=["group", "address"], nulls_equal=True, maintain_order="left"
-    )
-    first = attempts.filter(IS_FIRST_ATTEMPT)
-    decisions = log.decisions.join(
-        first.select("request", "owner", sent="start"), on="request", maintain_order="left"
-    )
-    attempts_of = attempts.partition_by("owner", as_dict=True)
+def split_upstreams(log: AccessLog, only: str | None = None) -> dict[str, UpstreamLog]:
+    """Every group that took a decision, busiest first, or `only` the one."""
+    places = log.attempts.lazy().select("group", "address").unique().collect(engine="streaming")
+    places = places.with_columns(owner=pl.Series(_owners(log, places), dtype=pl.Categorical))
+    decisions_of, attempts_of = (_by_owner(f, places, only) for f in (log.decisions, log.attempts))
     groups, in_lua = [], [name for name, u in log.config.upstreams.items() if u.method == "lua"]
-    for key, own in decisions.partition_by("owner", as_dict=True).items():
-        upstream = _as_logged(log.config.upstreams.get(key[0], Upstream(key[0])), attempts_of[key])
+    for name, own in decisions_of.items():
+        addresses = attempts_of[name]["address"].unique()
+        upstream = _as_logged(log.config.upstreams.get(name, Upstream(name)), sorted(addresses))
         positions = {server.address: index for index, server in enumerate(upstream.servers)}
-        server = pl.col("address").replace_strict(positions)
-        own, tried = (f.with_columns(server=server, replica=0) for f in (own, attempts_of[key]))
-        names = [upstream.name, NO_NAME] if in_lua == [upstream.name] else [upstream.name]
+        server = np.zeros(addresses.to_physical().to_numpy().max() + 1, np.int32)
+        server[addresses.to_physical()] = [positions[address] for address in addresses]
+        own, tried = (
+            f.with_columns(server=pl.Series(server).gather(f["address"].to_physical()), replica=0)
+            for f in (own, attempts_of[name])
+        )
+        names = [name, NO_NAME] if in_lua == [name] else [name]
         refused = log.refused.filter(pl.col("group").is_in(names)).with_columns(replica=0)
         groups.append(UpstreamLog(upstream, own, tried, refused, log))
     groups.sort(key=lambda group: (-len(group.decisions), group.upstream.name))
     return {group.upstream.name: group for group in groups}
 
 
-def _owner(log: AccessLog, logged: str | None, address: str) -> str:
+def _by_owner(rows: pl.DataFrame, places: pl.DataFrame, only: str | None) -> dict[str, pl.DataFrame]:
+    if places["owner"].n_unique() <= 1:
+        return {name: rows for name in places["owner"][:1] if len(rows) and only in (None, name)}
+    owned = rows.lazy().select("group", "address")
+    owned = owned.join(places.lazy(), ["group", "address"], nulls_equal=True, maintain_order="left")
+    owner = owned.select("owner").collect(engine="streaming")["owner"]
+    if only is not None:
+        return {only: rows.filter(owner == only)} if only in owner.unique() else {}
+    parts = rows.with_columns(owner).partition_by("owner", as_dict=True, include_key=False)
+    return {name: part for (name,), part in parts.items()}
+
+
+def _owners(log: AccessLog, places: pl.DataFrame) -> list[str]:
     """Host names are never looked up, so a server that the config names goes by its port."""
-    upstreams = log.config.upstreams.values()
-    by_address = [u.name for u in upstreams if address in (s.address for s in u.servers)]
-    by_port = [u.name for u in upstreams if _port(address) in _named_ports(u)]
-    dynamic = [u.name for u in upstreams if u.method == "lua"]
-    if logged and (logged in by_address or not by_address):
-        return logged
-    return " or ".join(by_address or by_port or dynamic) or UNKNOWN_GROUP
+    by_address, by_port = defaultdict(list), defaultdict(list)
+    for upstream in log.config.upstreams.values():
+        for address in {server.address for server in upstream.servers}:
+            by_address[address].append(upstream.name)
+        for port in _named_ports(upstream):
+            by_port[port].append(upstream.name)
+    dynamic = [u.name for u in log.config.upstreams.values() if u.method == "lua"]
+    return [
+        logged
+        if logged and (logged in by_address[address] or not by_address[address])
+        else " or ".join(by_address[address] or by_port[_port(address)] or dynamic) or UNKNOWN_GROUP
+        for logged, address in places.iter_rows()
+    ]
 
 
 def _port(address: str) -> str:
@@ -119,12 +136,12 @@ def _named_ports(upstream: Upstream) -> set[str]:
     return {_port(s.address) for s in upstream.servers if not re.match(REAL_ADDRESS, s.address)}
 
 
-def _as_logged(upstream: Upstream, attempts: pl.DataFrame) -> Upstream:
+def _as_logged(upstream: Upstream, addresses: list[str]) -> Upstream:
     """The group with each server under the address that the log uses for it."""
     known = {s.address: s for s in upstream.servers if re.match(REAL_ADDRESS, s.address)}
     named = [server for server in upstream.servers if server.address not in known]
     method = upstream.method
-    for address in attempts["address"].unique().sort():
+    for address in addresses:
         if address not in known:
             alike = {
                 replace(s, address=address) for s in named if _port(s.address) == _port(address)
@@ -138,7 +155,7 @@ def _as_logged(upstream: Upstream, attempts: pl.DataFrame) -> Upstream:
 
 def one_upstream(log: AccessLog, name: str | None = None, replicas: bool = False) -> UpstreamLog:
     """The named group, the only one, or all as replicas whose servers are named 1, 2, ..."""
-    groups = split_upstreams(log)
+    groups = split_upstreams(log, None if replicas else name) or split_upstreams(log)
     if not groups:
         raise InputError("No request in the log reached an upstream server.")
     if replicas:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from harvest.errors import InputError
-from harvest.logs.sources import Content, scan_lines
+from harvest.logs.sources import Block
 from harvest.logs.tables import Table, plain_name
 
 MAX_FEATURES = 200
@@ -35,8 +35,8 @@ def looks_like_vowpal(head: Sequence[str]) -> bool:
     return any(labelled) and (labelled[0] or bool(re.match(r"(shared\s*)?\|", lines[0])))
 
 
-def parse_vowpal(source: str, content: Content) -> Table:
-    lines = scan_lines(content).collect()["text"].fill_null("").str.strip_chars()
+def parse_vowpal(source: str, content: Block) -> Table:
+    lines = content.lines()["text"].str.strip_chars()
     multiline = lines.str.contains(r"^(shared\s*)?\|").any()
     examples = list(_examples(source, lines, multiline))
     descriptions = {text for example in examples for text in example.actions}

@@ -6,13 +6,14 @@ It is compiled, because replays call it for every request.
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.compiled import compiled
+from harvest.compiled import compiled, hot, inlined
 from harvest.policies.programs import Program
 
 # A balancer's memory has a row for each server. The features come first.
 CONNECTIONS, AVERAGE_TIME, PEAK_EWMA, FAILING, REPORTED, WORK, RISK, ONE = range(8)
 AVERAGE, PEAK, HEARD_AT, FAILURES, ENDED_AT, HOME = range(8, 14)
-CREDIT, FACTOR, SCORE, CHANCE, COLUMNS = range(14, 19)
+# The server in each place of the order by score is RANKED rows below that place's.
+CREDIT, FACTOR, SCORE, CHANCE, RANKED, COLUMNS = range(14, 20)
 LOWEST, ROTATION, WEIGHTED, BEST_OF_TWO, RANDOM_WEIGHTS, THRESHOLDS = range(6)
 # Columns of Program.servers.
 WEIGHT, KNOWN, SITE = range(3)
@@ -27,10 +28,10 @@ DECAY = 10.0
 UNHEARD_PENALTY = 1e6
 
 
-@compiled
+@inlined
 def observe(memory: Floats, server: int, latency: float, failed: bool, now: float) -> None:
     """Learn how an attempt ended. A failure's time is ignored: a fast one must not attract."""
-    failures = memory[server, FAILURES] * np.exp((memory[server, ENDED_AT] - now) / DECAY)
+    failures = _faded(memory[server, FAILURES], now - memory[server, ENDED_AT])
     memory[server, FAILURES] = failures + NEW_SAMPLE_WEIGHT * (failed - failures)
     memory[server, ENDED_AT] = now
     if failed:
@@ -44,46 +45,57 @@ def observe(memory: Floats, server: int, latency: float, failed: bool, now: floa
     memory[server, HEARD_AT] = now
 
 
-@compiled
+@inlined
 def score(program: Program, memory: Floats, request: int, now: float) -> None:
     """A `request` that the program has no type for is of the last."""
     costs, terms = program.costs, program.terms
     kind = program.types[request] if 0 <= request < len(program.types) else len(costs) - 1
     for server in range(len(memory)):
-        memory[server, SCORE], memory[server, ONE] = 0, 1
+        memory[server, SCORE] = 0
         if kind >= 0:
             memory[server, WORK] = costs[kind, server, 0]
             memory[server, RISK] = costs[kind, server, 1]
-        if program.reads_history:
-            silence = now - memory[server, HEARD_AT]
-            average = memory[server, AVERAGE] * 0.5 ** np.floor(silence / SECONDS_TO_HALVE)
-            memory[server, AVERAGE_TIME] = min(
-                np.floor(average / BUCKET + 1) * BUCKET, SLOWEST_AVERAGE
-            )
+        silence = now - memory[server, HEARD_AT]
+        if program.history & 1 << AVERAGE_TIME:
+            average = memory[server, AVERAGE]
+            if not 0 <= silence < SECONDS_TO_HALVE:
+                average *= 0.5 ** np.floor(silence / SECONDS_TO_HALVE)
+            rounded = np.floor(average / BUCKET + 1) * BUCKET
+            memory[server, AVERAGE_TIME] = min(rounded, SLOWEST_AVERAGE)
+        if program.history & 1 << PEAK_EWMA:
             unheard = memory[server, PEAK] == 0 and memory[server, CONNECTIONS] > 0
-            peak = memory[server, PEAK] * np.exp(-silence / DECAY)
+            peak = _faded(memory[server, PEAK], silence)
             memory[server, PEAK_EWMA] = UNHEARD_PENALTY if unheard else peak
-            memory[server, FAILING] = memory[server, FAILURES] * np.exp(
-                (memory[server, ENDED_AT] - now) / DECAY
-            )
+        if program.history & 1 << FAILING:
+            since = now - memory[server, ENDED_AT]
+            memory[server, FAILING] = _faded(memory[server, FAILURES], since)
     for term in range(len(terms)):
-        value, server, past = terms[term, 0], int(terms[term, 1]), terms[term, 2]
+        value, server, past = terms[term, 0], np.uintp(terms[term, 1]), terms[term, 2]
         if past >= 0:
             value *= max(memory[server, CONNECTIONS] - past, 0)
         for place in range(3, terms.shape[1]):
-            value *= memory[server, int(terms[term, place])]
+            if terms[term, place] == ONE:
+                break
+            value *= memory[server, np.uintp(terms[term, place])]
         memory[server, SCORE] += value
 
 
-@compiled
+@inlined
+def _faded(value: float, seconds: float) -> float:
+    return value * float(np.exp(-seconds / DECAY)) if value else 0.0
+
+
+@inlined
 def migrate(sites: Floats, loads: Floats, home: int, chances: Floats) -> None:
     """Each site's chance of a job that arrives at `home`, by Figure 1 of "Population-Based
     Learning of Load Balancing Policies for a Distributed Computer System".
 
     A row of `sites` is 1 if the reference is the least load, margin, send_above, accept_below.
     """
-    reference = loads.min() if sites[home, 0] else 0.0
-    destinations = 0
+    least, destinations = np.inf, 0
+    for load in loads:
+        least = min(least, load)
+    reference = least if sites[home, 0] else 0.0
     for site in range(len(loads)):
         chances[site] = 0
         destinations += loads[site] - reference < sites[home, 1]
@@ -95,9 +107,12 @@ def migrate(sites: Floats, loads: Floats, home: int, chances: Floats) -> None:
             chances[site if loads[site] < sites[site, 3] else home] += 1 / destinations
 
 
-@compiled
-def weigh(program: Program, memory: Floats, available: np.ndarray) -> None:
-    """Turn the known servers' scores into chances. A rotation's are its long-run shares."""
+@inlined
+def weigh(program: Program, memory: Floats, available: np.ndarray) -> float:
+    """Turn the known servers' scores into chances, which are out of the total that is returned.
+
+    A rotation's are its long-run shares.
+    """
     count, servers, rule = len(memory), program.servers, program.rule
     least, all_weight, candidates, home = np.inf, 0.0, 0, -1
     for server in range(count):
@@ -111,48 +126,90 @@ def weigh(program: Program, memory: Floats, available: np.ndarray) -> None:
             memory[server, SCORE] = np.inf
     if rule == THRESHOLDS and home >= 0:
         migrate(servers[:, SITE:], memory[:, SCORE], home, memory[:, CHANCE])
-        return
+        return 1.0
+    total, in_pairs = 0.0, rule == BEST_OF_TWO and candidates > 1
+    if in_pairs:
+        _best_of_two(servers, memory, all_weight)
     for server in range(count):
-        own, weight = memory[server, SCORE], servers[server, WEIGHT]
+        own = memory[server, SCORE]
         if own == np.inf:
             continue
         if rule == WEIGHTED:
             memory[server, CHANCE] = max(own, 0)
         elif rule == RANDOM_WEIGHTS:
             memory[server, CHANCE] = max(own, 0) * program.spread ** memory[server, FACTOR]
-        elif rule == BEST_OF_TWO and candidates > 1:
-            first = weight / (all_weight - weight)
-            for second in range(count):
-                if memory[second, SCORE] < np.inf and second != server:
-                    # As in Nginx, a tie goes to the second draw.
-                    winner = server if own < memory[second, SCORE] else second
-                    memory[winner, CHANCE] += first * servers[second, WEIGHT]
-        elif own == least:
-            memory[server, CHANCE] = weight
-    total = 0.0
-    for server in range(count):
+        elif not in_pairs:
+            memory[server, CHANCE] = servers[server, WEIGHT] * (own == least)
         total += memory[server, CHANCE]
-    for server in range(count if total > 0 else 0):
-        memory[server, CHANCE] /= total
+    return total
 
 
-@compiled
-def _take_turn(servers: Floats, memory: Floats) -> None:
+@inlined
+def _normalise(memory: Floats, total: float) -> None:
+    for server in range(len(memory) if total > 0 else 0):
+        memory[server, CHANCE] *= 1 / total
+
+
+@inlined
+def _best_of_two(servers: Floats, memory: Floats, all_weight: float) -> None:
+    """A server wins if it is drawn first and the second scores higher, or is drawn second and the
+    first scores no lower: as in Nginx, a tie goes to the second draw."""
+    # Highest first. Scores change little between requests, so insertion is nearly free.
+    for last in range(1, len(memory)):
+        server, place = _ranked(memory, last), last
+        while place and memory[_ranked(memory, place - 1), SCORE] < memory[server, SCORE]:
+            memory[place, RANKED] = memory[place - 1, RANKED] - 1
+            place -= 1
+        memory[place, RANKED] = server - place
+    start, higher_weight, higher_odds = 0, 0.0, 0.0
+    while start < len(memory):
+        level, end, tied_weight, tied_odds = memory[_ranked(memory, start), SCORE], start, 0.0, 0.0
+        while end == start or (end < len(memory) and memory[_ranked(memory, end), SCORE] == level):
+            weight = servers[_ranked(memory, end), WEIGHT]
+            tied_weight += weight
+            tied_odds += weight / (all_weight - weight)
+            end += 1
+        if level < np.inf:
+            for place in range(start, end):
+                weight = servers[_ranked(memory, place), WEIGHT]
+                odds = weight / (all_weight - weight)
+                as_second = weight * (higher_odds + (tied_odds - odds))
+                memory[_ranked(memory, place), CHANCE] = odds * higher_weight + as_second
+            higher_weight, higher_odds = higher_weight + tied_weight, higher_odds + tied_odds
+        start = end
+
+
+@inlined
+def _ranked(memory: Floats, place: int) -> int:
+    return place + int(memory[place, RANKED])
+
+
+@inlined
+def _take_turn(servers: Floats, memory: Floats) -> int:
     """Nginx's smooth weighted round robin, among those with a chance."""
-    chosen, total = -1, 0.0
+    chosen, most, total = -1, -np.inf, 0.0
+    # With no branches, which the processor could only guess.
     for server in range(len(memory)):
-        if memory[server, CHANCE] > 0:
-            memory[server, CHANCE] = 0
-            memory[server, CREDIT] += servers[server, WEIGHT]
-            total += servers[server, WEIGHT]
-            if chosen < 0 or memory[server, CREDIT] > memory[chosen, CREDIT]:
-                chosen = server
+        takes_part = memory[server, CHANCE] > 0
+        weight = servers[server, WEIGHT] * takes_part
+        credit = memory[server, CREDIT] + weight
+        memory[server, CREDIT], memory[server, CHANCE], total = credit, 0, total + weight
+        leads = takes_part & (credit > most)
+        chosen, most = server if leads else chosen, credit if leads else most
     if chosen >= 0:
         memory[chosen, CREDIT] -= total
         memory[chosen, CHANCE] = 1
+    return chosen
 
 
-@compiled
+@inlined
+def draws_needed(program: Program, servers: int) -> int:
+    if program.rule == RANDOM_WEIGHTS:
+        return servers + 1
+    return int(program.rule != ROTATION or program.explore > 0 or program.has_strangers)
+
+
+@inlined
 def _widen(servers: Floats, explore: float, memory: Floats, available: np.ndarray) -> None:
     """Unknown servers compete with the policy's choice on open connections. Then explore."""
     count, known, tied, candidates, fewest = len(memory), 0, 0, 0, np.inf
@@ -179,7 +236,7 @@ def _widen(servers: Floats, explore: float, memory: Floats, available: np.ndarra
             memory[server, CHANCE] += explore * (1 / candidates - memory[server, CHANCE])
 
 
-@compiled
+@inlined
 def choose(
     program: Program,
     memory: Floats,
@@ -196,14 +253,20 @@ def choose(
             memory[server, FACTOR] = draws[server]
         draw = draws[count]
     score(program, memory, request, now)
-    weigh(program, memory, available)
-    if program.rule == ROTATION:
-        _take_turn(program.servers, memory)
-    _widen(program.servers, program.explore, memory, available)
+    total = weigh(program, memory, available)
+    if program.rule != ROTATION:
+        _normalise(memory, total)
+    else:
+        next_up = _take_turn(program.servers, memory)
+        if not draws_needed(program, count):
+            return next_up
+    if program.explore or program.has_strangers:
+        _widen(program.servers, program.explore, memory, available)
     for server in range(count):
-        if memory[server, CHANCE] > 0 and draw >= 0:
-            chosen = server
-            draw -= memory[server, CHANCE]
+        if memory[server, CHANCE] > 0:
+            chosen, draw = server, draw - memory[server, CHANCE]
+            if draw < 0:
+                break
     return chosen
 
 
@@ -225,7 +288,7 @@ def _along_log(
         for server in range(len(available)):
             memory[server, CONNECTIONS] = connections[request, server]
         score(program, memory, request, sent[request])
-        weigh(program, memory, available)
+        _normalise(memory, weigh(program, memory, available))
         _widen(program.servers, program.explore, memory, available)
         for server in range(len(available)):
             found[request, server] = memory[server, column]

@@ -12,6 +12,7 @@ from harvest.policies.formats.balancing import BalancingFeature, BalancingPolicy
 from harvest.policies.formats.common import MAX_FACTORS
 
 FEATURES = get_args(BalancingFeature)
+FROM_HISTORY: tuple[BalancingFeature, ...] = ("average_time", "peak_ewma", "failing")
 RULES = ("lowest", "rotation", "weighted", "best_of_two", "random_weights", "thresholds")
 # A route is the method and this many segments of the path.
 ROUTE_DEPTH = 4
@@ -23,6 +24,7 @@ class Program(NamedTuple):
 
     `servers` has a weight, whether the policy knows it, and its four thresholds a row.
     `costs[type, server]` is the work and the risk, and `types` gives each request's type.
+    `history` has a bit for each feature that it reads of how earlier attempts ended.
     """
 
     rule: int
@@ -33,7 +35,8 @@ class Program(NamedTuple):
     every: int
     spread: float
     explore: float
-    reads_history: bool
+    has_strangers: bool
+    history: int
 
 
 def known_servers(policy: BalancingPolicy, servers: Sequence[str]) -> list[str]:
@@ -52,7 +55,8 @@ def program_for(
     policy: BalancingPolicy, servers: Sequence[str], requests: pl.DataFrame | None = None
 ) -> Program:
     """`requests` are those that it will meet, with their `class` and `$variable`s."""
-    place = {name: servers.index(name) for name in known_servers(policy, servers)}
+    known = set(known_servers(policy, servers))
+    place = {name: index for index, name in enumerate(servers) if name in known}
     terms = [
         [
             term.weight,
@@ -86,7 +90,8 @@ def program_for(
         every=rule.get("every", 1),
         spread=float(rule.get("spread", 1)),
         explore=float(policy.explore or 0),
-        reads_history=policy.reads("average_time", "peak_ewma", "failing"),
+        has_strangers=len(place) < len(servers),
+        history=sum(1 << FEATURES.index(name) for name in FROM_HISTORY if policy.reads(name)),
     )
 
 

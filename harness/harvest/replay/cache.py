@@ -1,8 +1,6 @@
 """Replays a trace in a cache of some size, under any eviction policy."""
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +9,7 @@ import numpy as np
 
 from harvest.compiled import hot, inlined
 from harvest.logs.trace import READ, REMOVE, SET_TTL, UNFILLED, WRITE, Trace
+from harvest.parallel import Spread
 from harvest.policies import eviction
 from harvest.policies.evictors import RANDOM_EVICTION
 from harvest.policies.formats.eviction import EvictionPolicy
@@ -75,6 +74,7 @@ class Replay:
 
     def __init__(self, trace: Trace, memory: Memory, config: stock.Config, seed: int) -> None:
         self.trace, self.memory, self.config, self.seed = trace, memory, config, seed
+        self._spread = Spread(self._run_scaled, MOST_THREADS)
 
     @cached_property
     def stock_charges(self) -> np.ndarray:
@@ -95,8 +95,15 @@ class Replay:
 
     def run_all(self, runs: Sequence[tuple[Evictor, float]]) -> list[Outcome]:
         """Each policy at its scale, side by side."""
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-            return list(pool.map(lambda run: self.run(*run), runs))
+        return list(self._spread(runs))
+
+    @property
+    def side_by_side(self) -> int:
+        """How many runs take no longer than one."""
+        return self._spread.width
+
+    def _run_scaled(self, run: tuple[Evictor, float]) -> Outcome:
+        return self.run(*run)
 
     def run(self, policy: Evictor, scale: float = 1, watch: np.ndarray | None = None) -> Outcome:
         """With `scale` times the room. `watch` lists rows, in order."""

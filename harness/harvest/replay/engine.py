@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.compiled import compiled
-from harvest.policies.balancing import COLUMNS, CONNECTIONS, RANDOM_WEIGHTS, choose, observe
+from harvest.compiled import compiled, inlined
+from harvest.policies.balancing import COLUMNS, CONNECTIONS, choose, draws_needed, observe
 from harvest.policies.programs import Program
 from harvest.replay.models import (
     CEILING,
@@ -111,7 +111,18 @@ class Outcome(NamedTuple):
     burst: bool
 
 
-@compiled
+def plain_requests(arrival: Floats, size: Floats, kind: np.ndarray) -> Requests:
+    """Idempotent ones of no type, whose clients never give up."""
+    count = len(arrival)
+    anywhere, patient = np.full(count, -1), np.full(count, np.inf)
+    return Requests(arrival, size, kind, anywhere, np.ones(count, bool), patient, anywhere)
+
+
+def no_failures(servers: int) -> Failures:
+    return Failures(*(np.zeros((servers, width)) for width in (1, 1, 2, 2)))
+
+
+@inlined
 def _insert(
     finish: Floats, holder: np.ndarray, server: int, count: int, due: float, request: int
 ) -> None:
@@ -126,7 +137,7 @@ def _insert(
     finish[server, count], holder[server, count] = due, request
 
 
-@compiled
+@inlined
 def _drop_first(finish: Floats, holder: np.ndarray, server: int, left: int) -> None:
     due, request, place = finish[server, left], holder[server, left], 0
     while 2 * place + 1 < left:
@@ -140,6 +151,33 @@ def _drop_first(finish: Floats, holder: np.ndarray, server: int, left: int) -> N
     finish[server, place], holder[server, place] = due, request
 
 
+@inlined
+def _power_of_two(least: int) -> int:
+    power = 1
+    while power < least:
+        power *= 2
+    return power
+
+
+@compiled
+def _tournament(width: int) -> np.ndarray:
+    """A tree over the servers, in which each node names the one below it that is due first."""
+    leaves = _power_of_two(width)
+    tree = np.minimum(np.arange(2 * leaves) - leaves, width - 1)
+    for node in range(leaves - 1, 0, -1):
+        tree[node] = tree[2 * node]
+    return tree
+
+
+@inlined
+def _update_tournament(tree: np.ndarray, due: Floats, server: int) -> None:
+    node = (len(tree) // 2 + server) // 2
+    while node > 0:
+        left, right = np.uintp(tree[2 * node]), np.uintp(tree[2 * node + 1])
+        tree[node] = right if due[right] < due[left] else left
+        node //= 2
+
+
 @compiled
 def replay(
     requests: Requests,
@@ -151,14 +189,11 @@ def replay(
 ) -> Outcome:
     # One function, because numba pays dearly to pass this many arrays between several.
     np.random.seed(seed)
-    arrival, models, changes, rules = (
-        requests.arrival,
-        servers.models,
-        servers.changes,
-        proxy.servers,
-    )
-    limits, stalls = proxy.limits, requests.stalls
-    count, width, room = len(arrival), len(models), servers.most_open
+    arrival, size, kind, route, idempotent, patience, decision, locations, stalls = requests
+    models, works, changes, bottleneck, most_open, proneness = servers
+    chances, durations, counted, retried = failures
+    rules, workers, limits = proxy
+    count, width, room = len(arrival), len(models), most_open
     latency, failed = np.zeros(count), np.zeros(count, np.bool_)
     first_server, first_load = np.full(count, -1), np.zeros(count, np.int64)
     made, all_ejected = np.zeros(count, np.int32), 0
@@ -168,23 +203,23 @@ def replay(
     speed, due = np.ones(width), np.full(width, np.inf)
     active, entered, begun = np.zeros((3, width), np.int64)
     finish, holder = np.empty((width, room)), np.empty((width, room), np.int64)
-    queue, queue_work = np.empty((width, room), np.int64), np.empty((width, room))
-    all_active = 0
+    ring = _power_of_two(room)
+    queue, queue_work = np.empty((width, ring), np.int64), np.empty((width, ring))
+    all_active, soonest = 0, _tournament(width)
 
     # What Nginx's workers know.
-    memories, turns = np.zeros((proxy.workers, width, COLUMNS)), np.zeros(proxy.workers, np.int64)
-    fails, checked, accessed = np.zeros((3, proxy.workers, width))
+    memories, turns = np.zeros((workers, COLUMNS, width)), np.zeros(workers, np.int64)
+    fails, checked, accessed = np.zeros((3, workers, width))
     sent_to, sent_at, worker_of = np.full(count, -1), np.zeros(count), np.zeros(count, np.int64)
     last_try, tries = np.full(count, -1), [(0, 0)]
     available, draws = np.zeros(width, np.bool_), np.zeros(width + 1)
     timers = [(np.inf, 0, 0, 0)]
 
     usable = (rules[:, ROLE] != DOWN).sum()
-    came = changed = 0
+    has_max_conns, is_usual = (rules[:, MAX_CONNS] > 0).any(), False
+    came = changed = suspects = 0
     while True:
-        server = 0
-        for other in range(1, width):
-            server = other if due[other] < due[server] else server
+        server = max(soonest[1], 0)
         next_arrival = arrival[came] if came < count else np.inf
         next_change = changes[changed, 0] if changed < len(changes) else np.inf
         now = min(next_arrival, next_change, due[server], timers[0][0])
@@ -205,38 +240,43 @@ def replay(
         elif now == next_arrival:
             request, sending = came, True
             came += 1
-            worker_of[request] = np.random.randint(proxy.workers) if proxy.workers > 1 else 0
-            if requests.patience[request] < np.inf:
-                heapq.heappush(timers, (now + requests.patience[request], request, -1, ABANDONED))
+            if workers > 1:
+                worker_of[request] = np.random.randint(workers)
+            if patience[request] < np.inf:
+                heapq.heappush(timers, (now + patience[request], request, -1, ABANDONED))
         else:
             _, request, server, ending = heapq.heappop(timers)
             if sent_to[request] < 0 or (server >= 0 and server != sent_to[request]):
                 continue
             server = sent_to[request]
 
-        worker = worker_of[max(request, 0)]
-        memory = memories[worker]
-        location = requests.location[max(request, 0)] if len(requests.location) else 0
+        # numba tests each index for a minus sign, unless it can see that there is none.
+        request, server = max(request, 0), max(server, 0)
+        worker = max(worker_of[request], 0) if workers > 1 else 0
+        memory = memories[worker].T
+        location = max(locations[request], 0) if len(locations) else 0
         if ending >= 0:
             sent_to[request] = -1
             memory[server, CONNECTIONS] -= 1
             latency[request], failed[request] = now - arrival[request], ending != ANSWERED
             luck = np.random.random() if ending == FAILED else 0.0
-            safe = requests.idempotent[request]
+            safe = idempotent[request]
             could_retry = safe and usable > 1
-            if program.reads_history and ending != ABANDONED:
+            if program.history and ending != ABANDONED:
                 observe(memory, server, now - sent_at[request], ending != ANSWERED, now)
             if ending in (REFUSED, TIMED_OUT) or (
-                ending == FAILED and luck < failures.counted[server, int(could_retry)]
+                ending == FAILED and luck < counted[server, int(could_retry)]
             ):
                 fails[worker, server] += 1
+                suspects += fails[worker, server] == rules[server, MAX_FAILS]
                 checked[worker, server] = accessed[worker, server] = np.floor(now)
             elif accessed[worker, server] < checked[worker, server]:
+                suspects -= 0 < rules[server, MAX_FAILS] <= fails[worker, server]
                 fails[worker, server] = 0
             sending = (
                 ending == REFUSED
                 or (ending == TIMED_OUT and limits[location, RETRIES_TIMEOUTS] + safe > 1)
-                or (ending == FAILED and luck < failures.retried[server, int(safe)])
+                or (ending == FAILED and luck < retried[server, int(safe)])
             ) and not (
                 0 < limits[location, TRIES] <= made[request]
                 or latency[request] >= limits[location, DEADLINE]
@@ -247,11 +287,14 @@ def replay(
 
         if sending:
             is_first = last_try[request] < 0
-            server = requests.route[request] if is_first else -1
+            server = route[request] if is_first else -1
             for role in range(PRIMARY, DOWN):
                 if server >= 0:
                     break
-                for other in range(width):
+                # As a rule all the primary servers are available, as they were the last time.
+                was_usual = is_usual
+                is_usual = is_first and role == PRIMARY and not suspects and not has_max_conns
+                for other in range(0 if is_usual and was_usual else width):
                     ejected = (
                         0 < rules[other, MAX_FAILS] <= fails[worker, other]
                         and np.floor(now) - checked[worker, other] <= rules[other, FAIL_TIMEOUT]
@@ -264,9 +307,9 @@ def replay(
                 while earlier >= 0:
                     tried, earlier = tries[earlier]
                     available[tried] = False
-                for place in range(width + 1 if program.rule == RANDOM_WEIGHTS else 1):
+                for place in range(draws_needed(program, width)):
                     draws[place] = np.random.random()
-                row = requests.decision[request]
+                row = decision[request]
                 server = choose(program, memory, available, row, now, turns[worker], draws)
                 turns[worker] += 1
             failed[request] = server < 0
@@ -285,23 +328,23 @@ def replay(
             made[request] += 1
             if timeout < np.inf:
                 heapq.heappush(timers, (now + timeout, request, server, TIMED_OUT))
-            chance = failures.chance[server, min(load, failures.chance.shape[1] - 1)]
+            chance = chances[server, min(load, chances.shape[1] - 1)]
             if speed[server] < 0:
                 how = REFUSED if speed[server] == STOPPED else ERRED
                 heapq.heappush(timers, (now, request, server, how))
             elif chance > 0 and np.random.random() < chance:
-                taken = failures.durations[server, np.random.randint(failures.durations.shape[1])]
+                taken = durations[server, np.random.randint(durations.shape[1])]
                 heapq.heappush(timers, (now + taken, request, server, FAILED))
             else:
                 crowd = excess(
                     models[server, KNEE], models[server, POWER], models[server, CEILING], load
                 )
-                work = requests.size[request] * servers.work[server, requests.kind[request]]
+                work = size[request] * works[server, kind[request]]
                 if attempt < stalls.shape[1]:
-                    stalled = stalls[request, attempt, 0] < servers.proneness[server]
+                    stalled = stalls[request, attempt, 0] < proneness[server]
                     work += stalls[request, attempt, 1] if stalled else 0.0
                 work = work * (1 + models[server, GAIN] * crowd) + models[server, DELAY] * crowd
-                slot, loaded = entered[server] % room, server
+                slot, loaded = entered[server] & (ring - 1), server
                 queue[server, slot], queue_work[server, slot] = request, work
                 entered[server] += 1
 
@@ -310,9 +353,12 @@ def replay(
                 continue
             served[server] += pace[server] * (now - updated[server])
             served[server], updated[server] = served[server] if active[server] else 0.0, now
+            if begun[server] == entered[server]:
+                # Starting the ring again keeps it in the processor's cache.
+                begun[server] = entered[server] = 0
             while begun[server] < entered[server] and active[server] < models[server, WORKERS]:
-                slot = begun[server] % room
-                wait = servers.bottleneck[1] * max(0.0, all_active - servers.bottleneck[0])
+                slot = begun[server] & (ring - 1)
+                wait = bottleneck[1] * max(0.0, all_active - bottleneck[0])
                 done = served[server] + max(queue_work[server, slot], 0.0) + wait
                 _insert(finish, holder, server, active[server], done, queue[server, slot])
                 begun[server] += 1
@@ -326,3 +372,4 @@ def replay(
                 if moving
                 else np.inf
             )
+            _update_tournament(soonest, due, server)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.compiled import compiled
+from harvest.compiled import compiled, inlined
 
 UNLIMITED = 1e9
 
@@ -62,12 +62,12 @@ class ServerModel(NamedTuple):
 WORKERS, CORES, SHARE, KNEE, POWER, GAIN, DELAY, CEILING = range(8)
 
 
-@compiled
+@inlined
 def slowdown(cores: float, share: float, active: float) -> float:
     return 1 + share * max(0.0, active - cores)
 
 
-@compiled
+@inlined
 def excess(knee: float, power: float, ceiling: float, load: float) -> float:
     beyond = max(0.0, min(load, ceiling) - knee)
     return beyond if power == 1 else beyond * beyond

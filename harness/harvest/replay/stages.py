@@ -45,15 +45,9 @@ class Stage:
     ) -> ServerLog | None:
         """The log that the server would have written, or None if it collapsed."""
         count, width = len(self.start), 1 + len(self.neighbours)
-        requests = engine.Requests(
-            arrival=self.start,
-            size=np.ones(count),
-            kind=np.arange(count),
-            route=np.full(count, 0 if width == 1 else -1),
-            idempotent=np.ones(count, bool),
-            patience=np.full(count, np.inf),
-            decision=np.full(count, -1),
-        )
+        requests = engine.plain_requests(self.start, np.ones(count), np.arange(count))
+        if width == 1:
+            requests = requests._replace(route=np.zeros(count, np.int64))
         servers = engine.Servers(
             models=np.array([model, *[ServerModel()] * (width - 1)]),
             work=np.vstack([work[self.source] + self.wait, self.neighbours]),
@@ -61,10 +55,7 @@ class Stage:
             bottleneck=np.zeros(2),
             most_open=most_open * width,
         )
-        never = engine.Failures(
-            np.zeros((width, 1)), np.zeros((width, 1)), np.zeros((width, 2)), np.zeros((width, 2))
-        )
-        proxy = engine.Proxy(np.zeros((width, 4)), self.workers)
+        never, proxy = engine.no_failures(width), engine.Proxy(np.zeros((width, 4)), self.workers)
         outcome = engine.replay(requests, servers, never, proxy, self.program, 0)
         own = np.flatnonzero(outcome.server == 0)
         if outcome.burst or len(own) < 2:

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from harvest.arrays import Floats
-from harvest.logs.nginx import CLIENT_GAVE_UP, CLOCK_SLACK_MS, feature_column
+from harvest.logs.nginx import CLIENT_GAVE_UP
+from harvest.logs.nginx_requests import CLOCK_SLACK_MS, feature_column
 from harvest.logs.upstreams import UpstreamLog
 
 LEAST_REQUESTS_IN_CLASS = 60
@@ -93,7 +94,8 @@ def read_timeline(log: UpstreamLog) -> Timeline:
         requests.with_columns(clock=arrival, dither=dither).sort("clock").with_row_index("row")
     )
 
-    tries = log.attempts.join(
+    tries = log.attempts.filter(pl.col("request").is_in(requests["request"].implode()))
+    tries = tries.join(
         requests.select("request", "row", "arrival", "dither", final="status"), on="request"
     ).sort("row", "start", "end")
     has_next = (pl.col("row").shift(-1) == pl.col("row")).fill_null(False)
@@ -104,7 +106,7 @@ def read_timeline(log: UpstreamLog) -> Timeline:
     )
     attempts = Attempts(
         request=tries["row"].to_numpy().astype(np.int64),
-        server=tries["server"].to_numpy(),
+        server=tries["server"].to_numpy().astype(np.int64),
         offset=(tries["start"] - tries["arrival"]).to_numpy() / 1000,
         duration=np.abs(tries["duration"].to_numpy() / 1000 + tries["dither"].to_numpy()),
         failed=((tries["status"] >= 500) | tries["retried"]).to_numpy(),
@@ -122,7 +124,7 @@ def read_timeline(log: UpstreamLog) -> Timeline:
         outside=np.where(outside > CLOCK_SLACK_MS / 1000, outside, 0),
         kind=kind,
         kinds=kinds,
-        server=requests["server"].to_numpy(),
+        server=requests["server"].to_numpy().astype(np.int64),
         idempotent=~requests["class"].str.contains("^(POST|PATCH|LOCK) ").to_numpy(),
         failed=requests["failed"].to_numpy(),
         gave_up=(requests["status"] == CLIENT_GAVE_UP).to_numpy(),
@@ -146,31 +148,30 @@ def _kinds(context: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
 
 def _requests(log: UpstreamLog) -> pl.DataFrame:
     """Requests that found no live server are arrivals too."""
-    served = log.decisions.with_columns(decision=pl.int_range(pl.len()))
-    refused = log.refused.with_columns(server=-1, decision=-1)
-    requests = pl.concat([served, refused], how="diagonal_relaxed")
-    requests = requests.with_columns(clock=log.clock(requests, "arrival")).sort("clock")
+    clock = np.concatenate([log.clock(part, "arrival") for part in (log.decisions, log.refused)])
+    rows, stretch = clock.argsort(kind="stable"), np.zeros(1, np.int64)
+    if is_long := len(rows) > MOST_REQUESTS:
+        places, stretch = _stretches(log, len(rows))
+        rows = rows[places]
+    served = rows < len(log.decisions)
+    parts = [
+        log.decisions[rows[served]].with_columns(decision=rows[served]),
+        log.refused[rows[~served] - len(log.decisions)].with_columns(server=-1, decision=-1),
+    ]
+    requests = pl.concat(parts, how="diagonal_relaxed")[np.argsort(~served, stable=True).argsort()]
     first = pl.col("arrival").min()
-    if len(requests) <= MOST_REQUESTS:
-        return requests.with_columns(phase=pl.col("arrival") - first)
+    return requests.with_columns(pl.col("class").cast(pl.String), clock=clock[rows]).with_columns(
+        phase=pl.col("arrival") - (first.over(pl.lit(stretch), "replica") if is_long else first)
+    )
 
-    # A long log is replayed in stretches from all over it.
-    rate = requests.select(
-        pl.len() / pl.col("replica").n_unique() / (pl.col("arrival").max() - first + 1)
-    ).item()
-    shortest = int(
-        LATENCIES_PER_STRETCH
-        * requests.select(pl.col("latency").quantile(0.9)).item()
-        * 1000
-        * rate
-    )
+
+def _stretches(log: UpstreamLog, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A long log is replayed in stretches from all over it. Returns places, and their stretches."""
+    arrival, slow = pl.col("arrival"), pl.col("latency").quantile(0.9)
+    rate = count / (pl.col("replica").max() + 1) / (arrival.max() - arrival.min() + 1)
+    shortest = int(log.decisions.select(LATENCIES_PER_STRETCH * slow * 1000 * rate).item())
     stretches = int(np.clip(MOST_REQUESTS // max(shortest, 1), 1, MOST_STRETCHES))
-    length, step = (
-        min(max(shortest, MOST_REQUESTS // stretches), 10 * MOST_REQUESTS),
-        len(requests) // stretches,
-    )
-    place = pl.int_range(pl.len()) - max(step - length, 0) // 2
-    requests = requests.with_columns(stretch=place // step).filter(
-        (place >= 0) & (place % step < length)
-    )
-    return requests.with_columns(phase=pl.col("arrival") - first.over("stretch", "replica"))
+    step = count // stretches
+    length = min(max(shortest, MOST_REQUESTS // stretches), 10 * MOST_REQUESTS, step)
+    stretch = np.repeat(np.arange(stretches), length)
+    return stretch * step + (step - length) // 2 + np.tile(np.arange(length), stretches), stretch

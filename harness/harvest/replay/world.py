@@ -1,14 +1,12 @@
 """All that a log says of an upstream, from which plausible reruns are drawn."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from os import cpu_count
-from typing import TypeVar
 
 import numpy as np
 
 from harvest.arrays import Floats
+from harvest.parallel import in_parallel
 from harvest.policies.programs import Program, program_for
 from harvest.policies.specs import BALANCERS
 from harvest.replay import engine
@@ -28,9 +26,6 @@ from harvest.replay.stages import ServerLog, Stage
 from harvest.replay.timeline import Timeline, spread_over_seconds
 from harvest.replay.trials import Court, Fit
 
-A = TypeVar("A")
-B = TypeVar("B")
-
 LEAST_ANSWERS = 10
 NEIGHBOURS = 3
 # Part of an attempt is spent on the wire, and holds no worker. The log does not say how much, and
@@ -38,11 +33,6 @@ NEIGHBOURS = 3
 LONGEST_TRANSIT = 0.002
 # Each model of a server is tried on about this many simulated requests.
 SIMULATED_REQUESTS = 24_000
-
-
-def in_parallel(function: Callable[[A], B], items: Iterable[A]) -> list[B]:
-    with ThreadPoolExecutor(min(cpu_count() or 1, 8)) as pool:
-        return list(pool.map(function, items))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from harvest.logs.sources import scan_lines
+from harvest.logs.sources import joined, opened
 from harvest.policies.formats.balancing import BalancingPolicy
 from harvest.policies.formats.load_index import LoadIndices
 from harvest.replay.migration import Delays
@@ -160,12 +160,10 @@ def completions(folder: Path, compression: float) -> pl.DataFrame:
     the site that ran it among all the deployment's."""
     ports = json.loads((folder / "ports.json").read_text())
     line = r'/(?<number>\d+)\?site=\S+ \S+ 200 .* rt=(?<seconds>\S+) .*ua="[\d.]+:(?<port>\d+)"'
-    found = scan_lines(folder / "nginx/access.log.gz").select(
-        pl.col("text").str.extract_groups(line)
-    )
+    with opened(folder / "nginx/access.log.gz", "the run's log") as blocks:
+        found = joined(blocks).lines()["text"].str.extract_groups(line)
     return (
-        found.collect()
-        .unnest("text")
+        found.struct.unnest()
         .drop_nulls()
         .select(
             pl.col("number").cast(int),

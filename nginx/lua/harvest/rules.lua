@@ -40,14 +40,36 @@ function RULES.best_of_two(policy, servers, last, least)
         if servers[i].score < huge then total, candidates = total + weights[i], candidates + 1 end
     end
     if candidates == 1 then return RULES.lowest(policy, servers, last, least) end
-    for i = 0, last do
-        for j = 0, last do
-            local first, second = servers[i], servers[j]
-            if i ~= j and first.score < huge and second.score < huge then
-                local winner = first.score < second.score and first or second
-                winner.chance = winner.chance + weights[i] / (total - weights[i]) * weights[j]
-            end
+    -- Highest score first. Scores change little between requests, so insertion is nearly free.
+    local ranked = policy.ranked or { [0] = 0 }
+    policy.ranked = ranked
+    for i = 1, last do
+        local server, place = ranked[i] or i, i
+        while place > 0 and servers[ranked[place - 1]].score < servers[server].score do
+            ranked[place], place = ranked[place - 1], place - 1
         end
+        ranked[place] = server
+    end
+    -- A server wins if it is drawn first and the second scores higher, or is drawn second and the
+    -- first scores no lower.
+    local start, higher_weight, higher_odds = 0, 0, 0
+    while start <= last do
+        local level, past, tied_weight, tied_odds = servers[ranked[start]].score, start, 0, 0
+        repeat
+            local weight = weights[ranked[past]]
+            tied_weight, tied_odds = tied_weight + weight, tied_odds + weight / (total - weight)
+            past = past + 1
+        until past > last or servers[ranked[past]].score ~= level
+        if level < huge then
+            for place = start, past - 1 do
+                local weight = weights[ranked[place]]
+                local odds = weight / (total - weight)
+                local as_second = weight * (higher_odds + (tied_odds - odds))
+                servers[ranked[place]].chance = odds * higher_weight + as_second
+            end
+            higher_weight, higher_odds = higher_weight + tied_weight, higher_odds + tied_odds
+        end
+        start = past
     end
 end
 

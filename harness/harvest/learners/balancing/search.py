@@ -13,12 +13,13 @@ from harvest.estimators.replayed import MOST_UNCOVERED, Candidate
 from harvest.estimators.results import NEAR_TIE
 from harvest.learners import teacher
 from harvest.learners.balancing.scores import FAILURE_COST, Price, Scores
-from harvest.logs.nginx import REAL_ADDRESS
+from harvest.logs.nginx_requests import REAL_ADDRESS
+from harvest.parallel import in_parallel
 from harvest.policies.formats.balancing import BalancingPolicy, Stock, StockMethod
 from harvest.policies.programs import program_for
-from harvest.policies.specs import stock_policy
+from harvest.policies.specs import stock_policy, stock_spec
 from harvest.replay import engine
-from harvest.replay.world import Rerun, in_parallel
+from harvest.replay.world import Rerun
 
 RERUNS = 12
 REQUESTS_IN_RERUN = 5000
@@ -39,7 +40,7 @@ class Objective:
     """
 
     def __init__(self, study: Study) -> None:
-        self.study, self.world = study, study.world
+        self.world, self.covered = study.world, study.replayer.covered
         self.failure_cost = FAILURE_COST * study.replayer.logged_mean
         usual = stock_candidate(study, Stock(method="least_conn", weights={}))
         self.reruns, self.as_logged = (
@@ -53,8 +54,7 @@ class Objective:
         self.baselines = np.minimum([self._run(usual, rerun)[0] for rerun in self.reruns], 1e6)
 
     def __call__(self, candidate: Candidate, reruns: np.ndarray) -> Floats:
-        runs = in_parallel(lambda place: self._run(candidate, self.reruns[place]), reruns)
-        costs, uncovered = np.array(runs).T
+        costs, uncovered = np.array([self._run(candidate, self.reruns[n]) for n in reruns]).T
         straying = np.maximum(uncovered - MOST_UNCOVERED / 2, 0) * self.as_logged[reruns]
         ratios = np.minimum(np.log(costs / self.baselines[reruns]), COLLAPSE)
         return np.asarray(ratios + STRAYING_COST * straying)
@@ -73,7 +73,7 @@ class Objective:
         proxy = candidate.proxy._replace(workers=candidate.workers or 1)
         outcome = self.world.run(rerun, candidate.program, proxy)
         cost = outcome.latency.mean() + self.failure_cost * outcome.failed.mean() + 1e-9
-        uncovered = (outcome.load > self.study.replayer.covered[outcome.server]).mean()
+        uncovered = (outcome.load > self.covered[outcome.server]).mean()
         return np.inf if outcome.burst else cost, uncovered
 
 
@@ -83,9 +83,9 @@ def stock_candidate(study: Study, stock: Stock) -> Candidate:
     return study.candidate("stock", policy, drained, shares_counts=True)
 
 
-def tune_price(objective: Objective, scores: Scores, seed: int) -> BalancingPolicy:
+def tune_price(study: Study, objective: Objective, scores: Scores, seed: int) -> BalancingPolicy:
     """By a population search, on logarithms."""
-    study, prices = objective.study, len(Price())
+    servers, prices = study.log.servers, len(Price())
     first = study.candidate("learned", scores.policy(Price()), (), shares_counts=True)
 
     def policy(point: Floats) -> BalancingPolicy:
@@ -94,21 +94,19 @@ def tune_price(objective: Objective, scores: Scores, seed: int) -> BalancingPoli
         return scores.policy(Price(*(np.exp(point[:prices]) * Price())), bias)
 
     def merits(point: Floats, reruns: np.ndarray) -> Floats:
-        terms = program_for(policy(point), study.log.servers).terms
+        terms = program_for(policy(point), servers).terms
         return -objective(replace(first, program=first.program._replace(terms=terms)), reruns)
 
     start = np.zeros(prices + len(scores.curves) * (len(scores.curves) <= MOST_BIASES))
     problem, schedule = teacher.Vectors(start, 0.9, RERUNS, merits), teacher.Schedule(least_cases=3)
-    return policy(teacher.search(problem, REPLAYS, seed, schedule, given=[start])[-1].best)
+    return policy(teacher.search(problem, REPLAYS, seed, schedule, [start], spread=True)[-1].best)
 
 
-def tune_stock(objective: Objective, scores: Scores) -> Stock:
+def tune_stock(study: Study, objective: Objective, scores: Scores) -> Stock:
     """The plainest directive and weights that come within a near tie of the best."""
-    study = objective.study
-    options = list(_stock_options(study, scores))
-    costs = np.array(
-        [objective(stock_candidate(study, s), np.arange(RERUNS)).mean() for s in options]
-    )
+    options = list({stock_spec(stock): stock for stock in _stock_options(study, scores)}.values())
+    candidates = [stock_candidate(study, stock) for stock in options]
+    costs = np.array(in_parallel(lambda one: objective(one, np.arange(RERUNS)).mean(), candidates))
     plain = np.array([not stock.weights for stock in options])
     return options[int((costs <= costs.min() + NEAR_TIE * plain).argmax())]
 

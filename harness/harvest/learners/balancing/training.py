@@ -76,7 +76,8 @@ def train_balancer(
         scores = fit_scores(early.world, log.servers, early.replayer.covered)
     with task("Searching"):
         objective = Objective(early)
-        stock, learned = tune_stock(objective, scores), tune_price(objective, scores, seed)
+        stock = tune_stock(early, objective, scores)
+        learned = tune_price(early, objective, scores, seed)
 
     with task("Validating"):
         late.replayer.covered = covered

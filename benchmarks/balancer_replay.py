@@ -1,0 +1,71 @@
+"""Least connections over pools of workers, in Harvest's replay and in SimPy."""
+
+import time
+
+import numpy as np
+import simpy
+
+from harvest.policies import catalogue
+from harvest.policies.programs import program_for
+from harvest.replay import engine
+from harvest.replay.models import ServerModel
+
+WORKERS, UTILISATION = 4, 0.8
+
+
+def compare(servers, count=200_000):
+    """Requests a second on one core, Harvest's and then SimPy's. Their latencies must agree."""
+    random = np.random.default_rng(0)
+    arrival = random.exponential(1 / (UTILISATION * WORKERS * servers), count).cumsum()
+    size, slowness = random.lognormal(-0.125, 0.5, count), np.linspace(0.7, 1.3, servers)
+    rates, means = [], []
+    for simulate in (with_harvest, with_simpy):
+        seconds = []
+        for _ in range(3):
+            start = time.thread_time()
+            latency = simulate(arrival, size, slowness)
+            seconds.append(time.thread_time() - start)
+        rates.append(count / min(seconds))
+        means.append(np.mean(latency))
+    assert abs(means[0] / means[1] - 1) < 0.02, means
+    return rates
+
+
+def with_harvest(arrival, size, slowness):
+    count, names = len(arrival), list(map(str, range(len(slowness))))
+    models = np.array([ServerModel(workers=WORKERS)] * len(names), float)
+    return engine.replay(
+        engine.plain_requests(arrival, size, np.zeros(count, np.int64)),
+        engine.Servers(models, slowness[:, None].copy(), np.zeros((0, 3)), np.zeros(2), 1000),
+        engine.no_failures(len(names)),
+        engine.Proxy(np.zeros((len(names), 4))),
+        program_for(catalogue.least_conn(dict.fromkeys(names, 1)), names),
+        0,
+    ).latency
+
+
+def with_simpy(arrival, size, slowness):
+    world, latency = simpy.Environment(), []
+    pools, factors = [simpy.Resource(world, WORKERS) for _ in slowness], slowness.tolist()
+    connections = [0] * len(pools)
+
+    def request(server, work):
+        start = world.now
+        with pools[server].request() as turn:
+            yield turn
+            yield world.timeout(work * factors[server])
+        connections[server] -= 1
+        latency.append(world.now - start)
+
+    def clients():
+        for turn, (moment, work) in enumerate(zip(arrival.tolist(), size.tolist(), strict=True)):
+            yield world.timeout(max(moment - world.now, 0))
+            fewest = min(connections)
+            tied = [server for server, held in enumerate(connections) if held == fewest]
+            server = tied[turn % len(tied)]
+            connections[server] += 1
+            world.process(request(server, work))
+
+    world.process(clients())
+    world.run()
+    return latency
