@@ -1,5 +1,7 @@
 """The entry point, and the one place where errors become exit codes."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import NoReturn
@@ -31,6 +33,10 @@ redis.app.add_typer(redis_server.app)
 
 def main() -> None:
     progress.console.quiet = False
+    # Collecting as often as Python would adds a tenth to the time of importing the libraries,
+    # and collecting them at the end as much again.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # A shell starts background jobs deaf to SIGINT. Both signals should unwind and clean up.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)

@@ -1,15 +1,18 @@
 """What an access log holds, and which questions it can answer."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import polars as pl
 
 from harvest.estimators.nginx_decisions import propensity_source
+from harvest.estimators.results import frame
 from harvest.logs.nginx import AccessLog
 from harvest.logs.upstreams import UNKNOWN_GROUP, UpstreamLog, split_upstreams
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FEW_DECISIONS = 1000
 
@@ -29,20 +32,24 @@ class Inspection:
     decisions: int
     mean_latency: float | None
     skipped: dict[str, int]
-    upstreams: pd.DataFrame
-    servers: pd.DataFrame
-    classes: pd.DataFrame
+    rows: dict[str, list[dict[str, Any]]]
     notes: list[str]
 
+    @property
+    def upstreams(self) -> "pd.DataFrame":
+        return frame(self.rows["upstreams"])
+
+    @property
+    def servers(self) -> "pd.DataFrame":
+        return frame(self.rows["servers"])
+
+    @property
+    def classes(self) -> "pd.DataFrame":
+        return frame(self.rows["classes"])
+
     def summary(self) -> dict[str, Any]:
-        return {
-            name: _records(value) if isinstance(value, pd.DataFrame) else value
-            for name, value in vars(self).items()
-        }
-
-
-def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+        counts = {name: getattr(self, name) for name in ("decisions", "mean_latency", "skipped")}
+        return counts | self.rows | {"notes": self.notes}
 
 
 def inspect_log(log: AccessLog) -> Inspection:
@@ -58,14 +65,13 @@ def inspect_log(log: AccessLog) -> Inspection:
         )
         servers += _servers(group, span)
         notes += [f"{name}: {note}" for note in [why, *_limits(group)]]
-    classes = log.decisions.group_by("class").agg(**_STATISTICS).cast({"class": pl.String})
+    classes = log.decisions.group_by("class").agg(**_STATISTICS)
+    classes = classes.sort("decisions", "class", descending=[True, False])
     return Inspection(
         decisions=len(log.decisions),
         mean_latency=log.decisions.select(_LATENCY.mean()).item(),
         skipped=dict(sorted(log.skipped.items())),
-        upstreams=pd.DataFrame(upstreams),
-        servers=pd.DataFrame(servers),
-        classes=classes.sort("decisions", "class", descending=[True, False]).to_pandas(),
+        rows={"upstreams": upstreams, "servers": servers, "classes": classes.to_dicts()},
         notes=notes,
     )
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtri
 
 from harvest.arrays import Floats
 from harvest.estimators.results import Estimate, unknowable
@@ -224,7 +224,7 @@ class Replayer:
         ]
         spreads = np.hypot((np.array(sides) + logs.std()) / 2, LEAST_ERROR)
         below, above = (
-            ndtri(1 - 0.025 / comparisons) * (1 + 3 / len(logs)) * spreads + self.unexplained
+            NormalDist().inv_cdf(1 - 0.025 / comparisons) * (1 + 3 / len(logs)) * spreads + self.unexplained
         )
         return float(np.exp(centre)), float(np.exp(centre - below)), float(np.exp(centre + above))
 

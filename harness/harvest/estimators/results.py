@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 Verdict = Literal["supported", "extrapolated", "overloaded"]
 CANNOT_BE_KNOWN = "cannot be known"
@@ -68,6 +69,13 @@ class Estimate:
         }
 
 
+def frame(rows: list[dict[str, Any]]) -> "pd.DataFrame":
+    # pandas takes longer to import than a small log takes to read, and only the API needs it.
+    import pandas as pd
+
+    return pd.DataFrame(rows)
+
+
 def unknowable(policy: str, estimator: str, why: str) -> Estimate:
     return Estimate(policy, estimator, "extrapolated", f"{CANNOT_BE_KNOWN}: {why}")
 
@@ -82,8 +90,8 @@ class Evaluation:
     notes: list[str]
 
     @property
-    def results(self) -> pd.DataFrame:
-        return pd.DataFrame([estimate.row() for estimate in self.estimates])
+    def results(self) -> "pd.DataFrame":
+        return frame([estimate.row() for estimate in self.estimates])
 
     def summary(self) -> dict[str, Any]:
         results = [estimate.row() for estimate in self.estimates]

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import polars as pl
 
 from harvest.arrays import Floats
@@ -73,7 +73,7 @@ class Columns:
 def read_decision_table(source: Source, columns: Columns) -> Table:
     given = (columns.action, columns.cost, columns.reward, columns.probability)
     expected = [*filter(None, given), *(name for names in USUAL_NAMES.values() for name in names)]
-    if isinstance(source, pd.DataFrame) or columns.decimal:
+    if not isinstance(source, str | Path) or columns.decimal:
         return read_table(source, expected, columns.decimal)
     with opened(source, "CSV, JSON Lines or Vowpal Wabbit text in UTF-8, or Parquet") as blocks:
         content = joined(blocks)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import polars as pl
 
 from harvest.errors import InputError
@@ -15,7 +14,7 @@ COLUMNS = ("server", "kind", "start", "end", "factor")
 EARLIEST = 1e9
 
 
-def read_faults(source: Source, servers: Sequence[str]) -> pd.DataFrame:
+def read_faults(source: Source, servers: Sequence[str]) -> pl.DataFrame:
     """A `slow` server takes `factor` times as long. Other kinds need no factor."""
     table = read_table(source, COLUMNS)
     if absent := [name for name in COLUMNS[:-1] if name not in table.cells.columns]:
@@ -31,6 +30,4 @@ def read_faults(source: Source, servers: Sequence[str]) -> pd.DataFrame:
         given = table.numbers(str(table.find("factor", "factor")))
         table.require("factor", (given > 0).fill_null(False) | ~slow, "is not a factor above 0")
         factor = np.where(slow, given, 1)
-    return pd.DataFrame(
-        dict(zip(COLUMNS, [server.to_list(), kind.to_list(), start, end, factor], strict=True))
-    )
+    return pl.DataFrame(dict(zip(COLUMNS, [server, kind, start, end, factor], strict=True)))

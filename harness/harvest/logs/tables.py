@@ -9,15 +9,18 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Union
 
-import pandas as pd
 import polars as pl
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.logs.sources import Block, joined, occurrences, opened
 
-Source = str | Path | pd.DataFrame
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source = Union[str, Path, "pd.DataFrame"]
 
 SEPARATORS = ",;\t|"
 MOST_COLUMNS = 5000
@@ -146,7 +149,7 @@ def _undecorated(text: pl.Series) -> pl.Series:
 def read_table(source: Source, expected: Collection[str], decimal: str | None = None) -> Table:
     """`expected` holds column names that are likely, which tell the header from a title."""
     check_decimal(decimal)
-    if isinstance(source, pd.DataFrame):
+    if not isinstance(source, str | Path):
         names = _plain_names("The data frame", list(map(str, source.columns)))
         frame = source.set_axis(names, axis=1)
         mixed = [name for name, kind in frame.dtypes.items() if kind == "object"]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from harvest.arrays import Floats
+from harvest.compiled import compiled
 from harvest.replay.models import loads_seen
 
 # Loads are binned at these quantiles, since the rare high ones tell models apart.
@@ -36,6 +37,11 @@ class Evidence:
                 (np.bincount(bins, load) / counts, np.bincount(bins, value) / counts)
             )
 
+        # A simulation is cut short as a collapse well before the last of these.
+        loads = np.arange(4000 + 100 * int(load.max()))
+        self.bin_at = np.array([edges.searchsorted(loads, "right") for edges in self.edges])
+        self.level_at = np.array([_follow(loads, *curve) for curve in self.curves])
+
         bins, values = self._terms(start, end, kind)
         self.size = int(bins.max()) + 1
         self.counts = np.bincount(bins.ravel())
@@ -58,16 +64,7 @@ class Evidence:
         self.slack = SLACK + SLACK_OF_EFFECT * np.concatenate([*effects, effects[0]])
 
     def _terms(self, start: Floats, end: Floats, kind: np.ndarray) -> tuple[np.ndarray, Floats]:
-        value = np.log(end - start + LOG_FLOOR) - self.class_level[kind]
-        bins, values = [], []
-        for load, edges, curve in zip(loads_seen(start, end), self.edges, self.curves, strict=True):
-            loads = np.arange(load.max() + 1)
-            bins.append(edges.searchsorted(loads, "right")[load])
-            values.append(value - _follow(loads, *curve)[load])
-        first, second = (len(edges) + 1 for edges in self.edges)
-        return np.array([bins[0], first + bins[1], first + second + bins[0]]), np.array(
-            [*values, np.abs(values[0])]
-        )
+        return _terms(start, end, kind, self.class_level, self.bin_at, self.level_at)
 
     def distance(self, simulated: Sequence[tuple[Floats, Floats, np.ndarray]]) -> float:
         """A chi-squared with about `size` degrees of freedom, if the simulations' model is true."""
@@ -82,6 +79,32 @@ class Evidence:
         # How often each load occurs is chaotic, so only a gross difference counts.
         rarity = np.log((counts / len(simulated) + 3) / (self.counts + 3))[: len(self.edges[0]) + 1]
         return float(gap @ np.linalg.solve(spread, gap) + (rarity**2).sum())
+
+
+@compiled
+def _terms(
+    start: Floats,
+    end: Floats,
+    kind: np.ndarray,
+    class_level: Floats,
+    bin_at: np.ndarray,
+    level_at: Floats,
+) -> tuple[np.ndarray, Floats]:
+    """Each request's bin and its miss of the logged curve: by load on arrival, by load on leaving,
+    and for the size of the first miss."""
+    on_arrival, on_leaving = loads_seen(start, end)
+    bins, values = np.empty((3, len(start)), np.int64), np.empty((3, len(start)))
+    last = bin_at.shape[1] - 1
+    first_bins, second_bins = bin_at[0, last] + 1, bin_at[1, last] + 1
+    for request in range(len(start)):
+        value = np.log(end[request] - start[request] + LOG_FLOOR) - class_level[kind[request]]
+        came, left = min(on_arrival[request], last), min(on_leaving[request], last)
+        bins[0, request], values[0, request] = bin_at[0, came], value - level_at[0, came]
+        bins[1, request] = first_bins + bin_at[1, left]
+        values[1, request] = value - level_at[1, left]
+        bins[2, request] = first_bins + second_bins + bin_at[0, came]
+        values[2, request] = abs(values[0, request])
+    return bins, values
 
 
 def _edges(load: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from harvest.arrays import Floats
 from harvest.replay.engine import Failures
@@ -77,6 +76,8 @@ def _chance_by_load(load: np.ndarray, failed: np.ndarray, loads: int) -> Floats:
     correlation = np.corrcoef(load, failed)[0, 1] if load.std() and failed.std() else 0
     if correlation * np.sqrt(len(load)) < SIGNIFICANT:
         return np.full(loads, failed.mean())
+    from scipy.optimize import isotonic_regression
+
     seen, index, counts = np.unique(load, return_inverse=True, return_counts=True)
     rising = isotonic_regression(np.bincount(index, failed) / counts, weights=counts).x
     return np.asarray(np.interp(np.arange(loads), seen, rising))
@@ -84,6 +85,8 @@ def _chance_by_load(load: np.ndarray, failed: np.ndarray, loads: int) -> Floats:
 
 def draw_patience(timeline: Timeline, random: np.random.Generator) -> Floats:
     """A client that was answered had at least that much patience (Kaplan and Meier)."""
+    if not timeline.gave_up.any():
+        return np.full(len(timeline.latency), np.inf)
     order = timeline.latency.argsort()
     left = timeline.gave_up[order]
     waiting = len(order) - np.flatnonzero(left)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -53,7 +54,17 @@ class Beliefs:
         return self.fits[int(self.support.argmax())]
 
     def within(self, family: str) -> Floats:
-        return self.support * [fit.model.family == family for fit in self.fits]
+        return self._by_family[family]
+
+    @cached_property
+    def evidence(self) -> Floats:
+        """For each family."""
+        return np.array([support.sum() for support in self._by_family.values()])
+
+    @cached_property
+    def _by_family(self) -> dict[str, Floats]:
+        families = np.array([fit.model.family for fit in self.fits])
+        return {family: self.support * (families == family) for family in FAMILIES}
 
 
 def _counts(most: int, how_many: int) -> list[float]:
@@ -188,14 +199,17 @@ def _pool_sizes(servers: Sequence[Beliefs]) -> list[Beliefs]:
         np.log([min(fit.model.workers, fit.model.cores) for fit in own.fits]) for own in servers
     ]
 
-    def likeness(mine: Floats, other: int) -> Floats:
-        closeness = np.exp(-(((mine[:, None] - sizes[other]) / SIZE_SPREAD) ** 2) / 2)
-        return np.asarray(closeness @ servers[other].support / servers[other].support.sum())
+    known, place = np.unique(np.concatenate(sizes), return_inverse=True)
+    shares = [own.support / own.support.sum() for own in servers]
+    everyone = np.bincount(place, np.concatenate(shares))
+
+    def likeness(mine: Floats, theirs: Floats, belief: Floats) -> Floats:
+        return np.asarray(np.exp(-(((mine[:, None] - theirs) / SIZE_SPREAD) ** 2) / 2) @ belief)
 
     pooled = []
-    for index, own in enumerate(servers):
-        others = [likeness(sizes[index], other) for other in range(len(servers)) if other != index]
-        factor = 0.1 + np.mean(others, axis=0) if others else np.ones(len(own.fits))
+    for own, size, share in zip(servers, sizes, shares, strict=True):
+        others = likeness(size, known, everyone) - likeness(size, size, share)
+        factor = 0.1 + others / max(len(servers) - 1, 1)
         # This moves belief within a family, and not between families.
         support = own.support.copy()
         for family in FAMILIES:
@@ -207,9 +221,7 @@ def _pool_sizes(servers: Sequence[Beliefs]) -> list[Beliefs]:
 
 def draw_fits(servers: Sequence[Beliefs], random: np.random.Generator) -> list[Fit]:
     """One plausible model for each server."""
-    evidence = np.array(
-        [[beliefs.within(family).sum() for family in FAMILIES] for beliefs in servers]
-    )
+    evidence = np.array([beliefs.evidence for beliefs in servers])
     priors = np.array(list(FAMILIES.values()))
     evidence /= (evidence @ priors)[:, None]
     logs = np.append(
@@ -232,4 +244,5 @@ def draw_fits(servers: Sequence[Beliefs], random: np.random.Generator) -> list[F
 
 
 def _pick(weights: Floats, random: np.random.Generator) -> int:
-    return int(random.choice(len(weights), p=weights / weights.sum()))
+    total = weights.cumsum()
+    return int(total.searchsorted(random.random() * total[-1], "right"))

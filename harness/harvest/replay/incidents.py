@@ -1,9 +1,9 @@
 """What happened to a server whatever the policy: changes of speed, pauses and outages."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import polars as pl
 
 from harvest.arrays import Floats
@@ -39,12 +39,16 @@ class Incidents:
     outage_speed: float = STOPPED
     complete: bool = False
 
+    @cached_property
+    def is_steady(self) -> bool:
+        return bool((self._steps[1] == 1).all())
+
     def speed_at(self, times: Floats) -> Floats:
         return self.speeds[np.maximum(self.since.searchsorted(times, "right") - 1, 0)]
 
     def own_clock(self, times: Floats) -> Floats:
         """Seconds of work at usual speed that the server could have done by each time."""
-        knots, speeds = self._steps()
+        knots, speeds = self._steps
         if len(knots) == 1:
             return np.asarray(times * speeds[0])
         done = np.append(0, np.cumsum(np.diff(knots) * speeds[:-1]))
@@ -52,7 +56,7 @@ class Incidents:
         return np.asarray(done[step] + (times - knots[step]) * speeds[step])
 
     def changes(self, server: int) -> Floats:
-        knots, speeds = self._steps()
+        knots, speeds = self._steps
         return np.column_stack(
             [
                 knots,
@@ -61,12 +65,20 @@ class Incidents:
             ]
         )
 
+    @cached_property
+    def without_outages(self) -> Floats:
+        """The changes of server 0, had it never been out."""
+        return replace(self, outages=no_windows()).changes(0)
+
+    @cached_property
     def _steps(self) -> tuple[Floats, Floats]:
         knots = np.unique(np.concatenate([self.since, self.pauses.ravel(), self.outages.ravel()]))
         return knots, self.speed_at(knots) * ~within(knots, self.pauses)
 
 
 def within(times: Floats, windows: Floats) -> np.ndarray:
+    if not len(windows):
+        return np.zeros(len(times), bool)
     opened, closed = (np.sort(edge).searchsorted(times, "right") for edge in windows.T)
     return np.asarray(opened > closed)
 
@@ -130,6 +142,8 @@ def find_speeds(began: Floats, relative_work: Floats, crowded: np.ndarray) -> tu
     # Roots tame heavy tails, and unlike logarithms they take a work of 0.
     roots = np.sqrt(np.maximum(relative_work, 0))
     cuts = _change_points(2 * roots / roots.mean())
+    if len(cuts) == 1:
+        return np.zeros(1), np.ones(1)
     lengths = np.diff(cuts, append=len(roots))
     levels = np.maximum(np.add.reduceat(roots, cuts) / lengths, 0.05) ** 2
     kept = [0]
@@ -193,14 +207,10 @@ def find_outages(start: Floats, end: Floats, failed: np.ndarray, crowded: np.nda
     )
 
 
-def scheduled(faults: pd.DataFrame, log: UpstreamLog) -> list[Incidents]:
+def scheduled(faults: pl.DataFrame, log: UpstreamLog) -> list[Incidents]:
     """Each server's incidents, from a schedule that every replica followed."""
     replicas = log.decisions["replica"].unique().to_frame()
-    table = (
-        pl.from_pandas(faults)
-        .join(replicas, how="cross")
-        .with_columns(pl.col("start", "end") * 1000)
-    )
+    table = faults.join(replicas, how="cross").with_columns(pl.col("start", "end") * 1000)
     windows = np.column_stack([log.clock(table, edge) / 1000 for edge in ("start", "end")])
     found = []
     for name in log.servers:

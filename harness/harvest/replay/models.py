@@ -8,6 +8,7 @@ from harvest.arrays import Floats
 from harvest.compiled import compiled, inlined
 
 UNLIMITED = 1e9
+MOVES_PER_REQUEST = 30
 
 
 class ServerModel(NamedTuple):
@@ -74,10 +75,26 @@ def excess(knee: float, power: float, ceiling: float, load: float) -> float:
 
 
 @compiled
+def _by_end(end: Floats) -> np.ndarray:
+    """Requests end nearly in the order in which they came, so as a rule insertion sorts best."""
+    order, moves = np.arange(len(end)), 0
+    for request in range(1, len(end)):
+        place = request
+        while place > 0 and end[order[place - 1]] > end[request]:
+            order[place] = order[place - 1]
+            place -= 1
+        order[place] = request
+        moves += request - place
+        if moves > MOVES_PER_REQUEST * len(end):
+            return np.argsort(end, kind="mergesort")
+    return order
+
+
+@compiled
 def loads_seen(start: Floats, end: Floats) -> tuple[np.ndarray, np.ndarray]:
     """How many others were open as each request came, and as it left. `start` is in order."""
-    count, by_end = len(start), np.argsort(end)
-    on_arrival, on_leaving = np.empty(count, np.int64), np.empty(count, np.int64)
+    count, by_end = len(start), _by_end(end)
+    on_arrival, on_leaving = np.zeros(count, np.int64), np.zeros(count, np.int64)
     came = 0
     for left in range(count):
         request = by_end[left]
@@ -94,7 +111,7 @@ def invert(model: Floats, start: Floats, end: Floats) -> Floats:
 
     A request that left before the model would have let it begin gets none.
     """
-    count, by_end = len(start), np.argsort(end)
+    count, by_end = len(start), _by_end(end)
     work, began_at, load = np.zeros(count), np.full(count, np.nan), np.zeros(count)
     gone = np.zeros(count, np.bool_)
     came = left = waiting = active = 0

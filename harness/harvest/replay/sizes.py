@@ -1,6 +1,7 @@
 """Carries a request's work to the servers that it did not go to."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -67,14 +68,15 @@ def find_sizes(
 
     size = work / scale[server, kind]
     band, shape = np.zeros(len(work), np.int64), np.ones((servers, len(BANDS) + 1))
-    ordered = np.sort(size)
-    pooled = _band_means(ordered)
-    for index in range(servers):
-        mine = np.flatnonzero(server == index)
-        mine = mine[size[mine].argsort()]
-        band[mine] = _bands(len(mine))
-        if len(mine) >= 100 and _differs(size[mine], ordered):
-            shape[index] = _band_means(size[mine]) / pooled
+    by_size = size.argsort()
+    ordered, pooled = size[by_size], _band_means(size[by_size])
+    # A stable sort of 16-bit numbers takes one pass.
+    ranks = server[by_size].astype(np.int16).argsort(kind="stable")
+    spread_of_all = float(size.mean()), float(size.std())
+    for index, rank in enumerate(np.split(ranks, counts.sum(axis=1).cumsum()[:-1].astype(int))):
+        band[by_size[rank]] = _bands(len(rank))
+        if len(rank) >= 100 and _differs(ordered[rank], rank, len(size), *spread_of_all):
+            shape[index] = _band_means(ordered[rank]) / pooled
     return Sizes(
         size=size / shape[server, band],
         band=band,
@@ -89,8 +91,9 @@ def _weighted(values: Floats, weights: Floats, axis: int) -> Floats:
     return np.asarray((values * weights).sum(axis) / np.maximum(weights.sum(axis), 1e-12))
 
 
+@lru_cache(maxsize=1024)
 def _bands(count: int) -> np.ndarray:
-    return BANDS.searchsorted((np.arange(count) + 0.5) / count)
+    return BANDS.searchsorted((np.arange(count) + 0.5) / count).astype(np.int8)
 
 
 def _band_means(ordered: Floats) -> Floats:
@@ -100,11 +103,11 @@ def _band_means(ordered: Floats) -> Floats:
     )
 
 
-def _differs(own: Floats, everyone: Floats) -> bool:
-    """In its distribution (Kolmogorov and Smirnov), or in the mean that a rare long tail moves."""
-    apart = np.sqrt(max(1 / len(own) - 1 / len(everyone), 1e-12))
-    gap = np.abs(everyone.searchsorted(own) / len(everyone) - np.arange(len(own)) / len(own)).max()
-    return bool(
-        gap > 1.9 * apart
-        or abs(own.mean() - everyone.mean()) > SIGNIFICANT * everyone.std() * apart
-    )
+def _differs(own: Floats, rank: np.ndarray, count: int, mean: float, deviation: float) -> bool:
+    """In its distribution (Kolmogorov and Smirnov), or in the mean that a rare long tail moves.
+
+    `rank` is each of its sizes' place among the `count` of all servers.
+    """
+    apart = np.sqrt(max(1 / len(own) - 1 / count, 1e-12))
+    gap = np.abs(rank / count - np.arange(len(own)) / len(own)).max()
+    return bool(gap > 1.9 * apart or abs(own.mean() - mean) > SIGNIFICANT * deviation * apart)

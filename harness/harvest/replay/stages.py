@@ -1,6 +1,7 @@
 """The setting in which one server is simulated while its models are on trial."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from harvest.arrays import Floats
 from harvest.policies.programs import Program
 from harvest.replay import engine
-from harvest.replay.incidents import Incidents, no_windows
+from harvest.replay.incidents import Incidents
 from harvest.replay.models import ServerModel
 from harvest.replay.timeline import spread_over_seconds
 
@@ -40,22 +41,29 @@ class Stage:
     workers: int
     others: Floats | None
 
-    def serve(
-        self, model: ServerModel, work: Floats, incidents: Incidents, most_open: int
-    ) -> ServerLog | None:
-        """The log that the server would have written, or None if it collapsed."""
+    @cached_property
+    def _setting(self) -> tuple[engine.Requests, engine.Servers, engine.Failures, engine.Proxy]:
         count, width = len(self.start), 1 + len(self.neighbours)
         requests = engine.plain_requests(self.start, np.ones(count), np.arange(count))
         if width == 1:
             requests = requests._replace(route=np.zeros(count, np.int64))
-        servers = engine.Servers(
-            models=np.array([model, *[ServerModel()] * (width - 1)]),
-            work=np.vstack([work[self.source] + self.wait, self.neighbours]),
-            changes=replace(incidents, outages=no_windows()).changes(0),
-            bottleneck=np.zeros(2),
-            most_open=most_open * width,
+        models, work = np.array([ServerModel()] * width), np.vstack([self.wait, self.neighbours])
+        servers = engine.Servers(models, work, np.zeros((0, 3)), np.zeros(2), most_open=0)
+        proxy = engine.Proxy(np.zeros((width, 4)), self.workers)
+        return requests, servers, engine.no_failures(width), proxy
+
+    def serve(
+        self, model: ServerModel, work: Floats, incidents: Incidents, most_open: int
+    ) -> ServerLog | None:
+        """The log that the server would have written, or None if it collapsed."""
+        requests, usual, never, proxy = self._setting
+        servers = usual._replace(
+            models=usual.models.copy(),
+            work=usual.work.copy(),
+            changes=incidents.without_outages,
+            most_open=most_open * len(usual.models),
         )
-        never, proxy = engine.no_failures(width), engine.Proxy(np.zeros((width, 4)), self.workers)
+        servers.models[0], servers.work[0] = model, work[self.source] + self.wait
         outcome = engine.replay(requests, servers, never, proxy, self.program, 0)
         own = np.flatnonzero(outcome.server == 0)
         if outcome.burst or len(own) < 2:

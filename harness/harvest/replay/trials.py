@@ -42,9 +42,10 @@ class Court:
 
     def __init__(self, log: ServerLog, wait: Floats, known: Incidents, stages: list[Stage]) -> None:
         self.log, self.wait, self.known, self.stages = log, wait, known, stages
-        plain = self._undisturbed(log)
+        self.plain = plain = self._undisturbed(log)
         self.evidence = Evidence(*plain)
         self.load = loads_seen(log.start, log.end)[0]
+        self.peak = int(self.load.max())
         self.crowded = self.load > calm_load(self.load, log.end - log.start)
         self.class_size = np.maximum(np.bincount(log.kind), 1)
         self.class_latency = np.bincount(log.kind, plain.end - plain.start) / self.class_size
@@ -52,8 +53,7 @@ class Court:
     @cached_property
     def ceiling(self) -> float:
         """The load at which a collapsed server's latency stopped growing, as time-outs make it."""
-        plain = self._undisturbed(self.log)
-        latency, peak = plain.end - plain.start, self.load.max()
+        latency, peak = self.plain.end - self.plain.start, self.peak
         worst = np.median(latency[self.load >= 0.8 * peak])
         if worst < COLLAPSE * np.quantile(latency, 0.25):
             return UNLIMITED
@@ -77,12 +77,13 @@ class Court:
         )
         rounds = CALIBRATIONS if blurred or calibrated else 0
         floor = np.minimum(0.02 * self.class_latency[log.kind], log.end - log.start)
-        correction = np.zeros(len(self.class_size) * MOST_QUANTILES)
+        correction, quantile = np.zeros(len(self.class_size) * MOST_QUANTILES), 0 * log.kind
         for done in range(rounds + 1):
             if free or not done:
                 incidents = self._incidents(model) if done else incidents
                 raw = _work(model, incidents, log) - self.wait
-                quantile, levels = self._quantiles(raw, log.kind)
+                if blurred:
+                    quantile, levels = self._quantiles(raw, log.kind)
             fit = Fit(
                 model,
                 np.maximum(raw + correction[quantile], floor),
@@ -115,11 +116,13 @@ class Court:
 
     def simulate(self, fit: Fit, stage: Stage) -> ServerLog | None:
         return stage.serve(
-            fit.model, fit.work, fit.incidents, most_open=200 + 10 * int(self.load.max())
+            fit.model, fit.work, fit.incidents, most_open=200 + 10 * self.peak
         )
 
     def _undisturbed(self, log: ServerLog) -> ServerLog:
         """Without known pauses and slow spells, which would drown what load does."""
+        if self.known.is_steady:
+            return log
         # A trace of the real time keeps what happened during a pause in order.
         start, end = (self.known.own_clock(times) + 1e-6 * times for times in log[:2])
         return ServerLog(start, end, log.kind)
@@ -133,6 +136,8 @@ class Court:
         relative = work / np.maximum(np.bincount(kind, work) / self.class_size, 1e-6)[kind]
         began = np.maximum(end - work, start) if model.family == "pool" else start
         found = Incidents(*find_speeds(began, relative, self.crowded))
+        if len(found.since) == 1:
+            return self.known
         knots = np.union1d(found.since, self.known.since)
         return replace(
             self.known, since=knots, speeds=found.speed_at(knots) * self.known.speed_at(knots)

@@ -136,14 +136,17 @@ class World:
         start = arrival[timeline.attempts.request[attempts]] + timeline.attempts.offset[attempts]
         attempts = attempts[start.argsort(kind="stable")]
         # A class that this server never saw is played by its commonest.
-        counts = np.bincount(self.kind[self.answered[server]], minlength=self.kind.max() + 1)
+        counts = np.bincount(self.kind[self.answered[server]], minlength=len(timeline.kinds))
         kind = np.where(counts[self.kind[attempts]] > 0, self.kind[attempts], counts.argmax())
         sources = [_draw_alike(kind, self.kind[self.answered[member]], random) for member in cast]
         latencies = [
-            (self.end - self.start)[self.answered[m]][source]
+            (self.end[self.answered[m]] - self.start[self.answered[m]])[source]
             for m, source in zip(cast, sources, strict=True)
         ]
-        elsewhere = np.delete(arrival + timeline.latency, timeline.attempts.request[attempts])
+        elsewhere = None
+        if timeline.whole_seconds:
+            ends = arrival + timeline.latency
+            elsewhere = np.sort(np.delete(ends, timeline.attempts.request[attempts]))
         routing = routing or Routing("random", [1] * self.width, 1)
         policy = BALANCERS[routing.name]({str(member): routing.weights[member] for member in cast})
         return Stage(
@@ -154,7 +157,7 @@ class World:
             neighbours=np.array(latencies)[1:],
             program=program_for(policy, list(map(str, cast))),
             workers=routing.workers,
-            others=np.sort(elsewhere) if timeline.whole_seconds else None,
+            others=elsewhere,
         )
 
     def rerun(
@@ -200,7 +203,7 @@ class World:
             work=sizes.work_table(random),
             changes=changes[changes[:, 0].argsort(kind="stable")],
             bottleneck=self.bottleneck,
-            most_open=int(2000 + 10 * max(traffic, 1) * self.width * self.load.max()),
+            most_open=int(2000 + 10 * max(traffic, 1) * min(self.width, 50) * self.load.max()),
         )
         return Rerun(requests, servers, order, timeline.outside[order] + transit, seed)
 

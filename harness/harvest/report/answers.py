@@ -1,13 +1,15 @@
 """Lays out the answers to a user's questions: inspections, evaluations and plans."""
 
 import math
-from typing import Any
-
-import pandas as pd
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
 
 from harvest.estimators.inspection import Inspection
 from harvest.estimators.results import CANNOT_BE_KNOWN, Evaluation
 from harvest.report.findings import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MOST_CLASSES_SHOWN = 10
 NEEDS = {
@@ -42,17 +44,18 @@ def inspection_tables(found: Inspection) -> list[Table]:
     skipped = ", ".join(f"{count:,} {SKIPPED[reason]}" for reason, count in found.skipped.items())
     title = f"{found.decisions:,} decisions, with a mean latency of {number(found.mean_latency)} s"
     tables = [Table(title, [], [], [f"Lines skipped: {skipped or 'none'}."])]
-    for group in found.upstreams.to_dict("records"):
-        servers = found.servers[found.servers["upstream"] == group["upstream"]]
-        rows = [load_cells(row["server"], row) for row in servers.to_dict("records")]
+    servers = defaultdict(list)
+    for row in found.rows["servers"]:
+        servers[row["upstream"]].append(load_cells(row["server"], row))
+    for group in found.rows["upstreams"]:
         tables.append(
             Table(
                 f"Upstream {group['upstream']}, balanced by {group['method']}",
                 ["Server", "Share", *header, "Open, mean / peak"],
-                [*rows, load_cells("all", group | {"share": 1})],
+                [*servers[group["upstream"]], load_cells("all", group | {"share": 1})],
             )
         )
-    classes = found.classes.head(MOST_CLASSES_SHOWN).to_dict("records")
+    classes = found.rows["classes"][:MOST_CLASSES_SHOWN]
     rows = [[row["class"], *latency_cells(row)] for row in classes]
     return [
         *tables,
@@ -153,7 +156,7 @@ def _servers_table(servers: list[dict[str, Any]]) -> Table:
     return Table("How the servers respond to load", header, rows, wordy=(0, 1, 5))
 
 
-def plan_table(plan: pd.DataFrame, title: str, style: str) -> Table:
+def plan_table(plan: "pd.DataFrame", title: str, style: str) -> Table:
     rows = [
         [f"{policies:,}", format(offline, style), format(online, style), f"{ratio:,.1f}×"]
         for policies, offline, online, ratio in plan.itertuples(index=False)

@@ -13,13 +13,13 @@ MOST_TYPES_SHOWN, MOST_SERVERS_SHOWN = 12, 6
 
 def training_tables(trained: Training, out: Path) -> list[Table]:
     found, gain = trained.validation, trained.gain
-    # Weights are too long for a cell.
-    short = [replace(e, policy=re.sub(":.*", ", weighted", e.policy)) for e in found.estimates]
+    short = [replace(e, policy=_short(e.policy)) for e in found.estimates]
     scores, *notes = evaluation_tables(replace(found, estimates=short))
+    stock = trained.stock if trained.stock.count("=") <= MOST_SERVERS_SHOWN else _short(trained.stock)
     saves = gain and f"{gain.value:.1%} ({gain.low:.1%} to {gain.high:.1%})"
     if trained.recommended == LEARNED:
         advice = [
-            f"Recommended: the learned policy. Against the best stock setting, {trained.stock}, "
+            f"Recommended: the learned policy. Against the best stock setting, {stock}, "
             + (f"it saves {saves}." if saves else "it alone keeps up."),
             f"Wrote {out}. `harvest nginx export` makes config of it; add --stock for no Lua.",
         ]
@@ -31,7 +31,7 @@ def training_tables(trained: Training, out: Path) -> list[Table]:
     else:
         doubt = "" if short[0].verdict == "supported" else ", but the log does not support that"
         advice = [
-            f"Nothing learned clearly beats stock Nginx on this log. Recommended: {trained.stock}."
+            f"Nothing learned clearly beats stock Nginx on this log. Recommended: {stock}."
             + (f" The learned policy would save {saves}{doubt}." if saves else ""),
             f"Wrote that to {out}. `harvest nginx export` makes an upstream block of it.",
         ]
@@ -41,6 +41,10 @@ def training_tables(trained: Training, out: Path) -> list[Table]:
         f"decisions, replayed on the next {facts['decisions']:,}"
     )
     return [replace(scores, title=title, notes=advice), *_work_tables(trained), *notes]
+
+
+def _short(spec: str) -> str:
+    return re.sub(":.*", ", weighted", spec)
 
 
 def _work_tables(trained: Training) -> list[Table]:
