@@ -10,7 +10,9 @@ import polars as pl
 from harvest.logs.nginx_format import COMBINED
 
 ROWS = 1_000_000
-FORMAT = f'{COMBINED} $msec $request_time "$upstream_addr" "$upstream_status" "$upstream_response_time"'
+FORMAT = (
+    f'{COMBINED} $msec $request_time "$upstream_addr" "$upstream_status" "$upstream_response_time"'
+)
 # The same, as GoAccess spells it.
 GOACCESS_FORMAT = '%h - %^ [%d:%t %^] "%r" %s %b "%R" "%u" %^ %T "%^" "%^" "%^"'
 ROUTES = {
@@ -22,7 +24,7 @@ ROUTES = {
 }
 AGENTS = [
     "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/131.0",
-    "Mozilla/5.0 (iPhone; CPU iPhone OS 18_1 like Mac OS X) Version/18.1 Mobile/15E148 Safari/604.1",
+    "Mozilla/5.0 (iPhone; CPU iPhone OS 18_1 like Mac OS X) Version/18.1 Mobile Safari/604.1",
     "curl/8.5.0",
 ]
 WORKERS, UTILISATION = 4, 0.55
@@ -45,7 +47,8 @@ def access_log(folder, lines, servers=8):
     random, names = np.random.default_rng(0), pl.Series(_addresses(servers))
     upstream = "".join(f"server {name} max_fails=0; " for name in names)
     (folder / "nginx.conf").write_text(
-        f"events {{}}\nhttp {{\nlog_format timed '{FORMAT}';\nupstream app {{ random; {upstream}}}\n"
+        f"events {{}}\nhttp {{\nlog_format timed '{FORMAT}';\n"
+        f"upstream app {{ random; {upstream}}}\n"
         "server { listen 8080; location / { proxy_pass http://app; } }\n}\n"
     )
     works, slowness = np.array([*ROUTES.values()]), np.linspace(0.7, 1.3, servers)
@@ -54,7 +57,10 @@ def access_log(folder, lines, servers=8):
     with (folder / "access.log").open("wb") as out:
         for count in np.diff([*range(0, lines, ROWS), lines]):
             arrival = now + random.exponential(1 / rate, count).cumsum()
-            route, server = random.integers(len(works), size=count), random.integers(servers, size=count)
+            route, server = (
+                random.integers(len(works), size=count),
+                random.integers(servers, size=count),
+            )
             static, retried = random.random(count) < 0.05, random.random(count) < 0.003
             work = works[route] * slowness[server] * random.lognormal(-0.125, 0.5, count) * ~static
             latency, now = _served(arrival, server, work, free) * ~static, arrival[-1]
@@ -72,7 +78,9 @@ def access_log(folder, lines, servers=8):
                     "retried": retried,
                 }
             )
-            rows.sort("end").select(_line()).write_csv(out, include_header=False, quote_style="never")
+            rows.sort("end").select(_line()).write_csv(
+                out, include_header=False, quote_style="never"
+            )
 
 
 def _addresses(count):
@@ -81,7 +89,9 @@ def _addresses(count):
 
 def _line():
     def seconds(name):
-        return pl.format("{}.{}", pl.col(name) // 1000, (pl.col(name) % 1000).cast(str).str.zfill(3))
+        return pl.format(
+            "{}.{}", pl.col(name) // 1000, (pl.col(name) % 1000).cast(str).str.zfill(3)
+        )
 
     took, client = seconds("took"), pl.col("client")
     upstream = (
@@ -124,7 +134,11 @@ def trace(folder, requests, keys=None):
 
 def decisions(folder, rows):
     random = np.random.default_rng(0)
-    region, size, action = random.integers(3, size=rows), random.normal(size=rows), random.integers(4, size=rows)
+    region, size, action = (
+        random.integers(3, size=rows),
+        random.normal(size=rows),
+        random.integers(4, size=rows),
+    )
     cost = 1 + 0.2 * (action == region) + 0.1 * action * size + random.normal(0, 0.3, rows)
     table = {"region": np.array(["eu", "us", "asia"])[region], "size": size, "cost": cost}
     table |= {"action": np.array(list("abcd"))[action], "probability": 0.25}

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from harvest.parallel import cluster
     from harvest.policies.file import load_policy
     from harvest.report.evaluation_page import write_report
-    from harvest.suites.runs import report_run, run
+    from harvest.suites.folders import report_run
+    from harvest.suites.runs import run
     from harvest.waiting import wait
 
 __all__ = [
@@ -32,7 +33,7 @@ _HOMES = {
     "evaluate": "decisions",
     "load_policy": "policies.file",
     "plan": "estimators.planning",
-    "report_run": "suites.runs",
+    "report_run": "suites.folders",
     "run": "suites.runs",
     "train": "decisions",
     "wait": "waiting",

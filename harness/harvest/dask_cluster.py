@@ -78,14 +78,18 @@ class Cluster:
             own = version(package)
             for worker, found in self.client.run(version, package, on_error="return").items():
                 if found != own and not isinstance(found, OSError):
-                    raise InputError(f"The worker {worker} lacks {package} {own}. Install it there.")
+                    raise InputError(
+                        f"The worker {worker} lacks {package} {own}. Install it there."
+                    )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except KilledWorker:
-            raise RunError("One task killed every worker that took it. Give them more memory.") from None
+            raise RunError(
+                "One task killed every worker that took it. Give them more memory."
+            ) from None
         except (CancelledError, OSError):
             raise RunError(f"The scheduler at {self.address} went away in mid-run.") from None
 

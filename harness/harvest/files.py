@@ -1,8 +1,20 @@
-"""Writing a file whole or not at all."""
+"""Reading a file that should be small, and writing one whole or not at all."""
 
+import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from harvest.errors import InputError
+
+
+def read_small(path: Path, megabytes: int) -> str:
+    with path.open("rb") as file:
+        data = file.read((megabytes << 20) + 1)
+    if len(data) > megabytes << 20:
+        raise InputError(f"{path} is over the limit of {megabytes} MB. Is it the right file?")
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
 
 
 @contextmanager
@@ -11,7 +23,7 @@ def drafting(path: Path) -> Iterator[Path]:
 
     A server may read it at any moment, and a full disk must not cost the old one.
     """
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         yield draft
         draft.replace(path)

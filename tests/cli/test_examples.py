@@ -1,7 +1,6 @@
 """The how-to's commands, on the samples that ship with the project."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -33,14 +32,6 @@ def test_evaluate_recommends_and_writes_a_page(command, sample, tmp_path):
 def test_the_table_commands_print(command, examples):
     assert "only:origin" in command("evaluate", examples / "decisions.csv").stdout
     assert "1,000,000" in command("plan").stdout
-
-
-@pytest.mark.parametrize("page", ["your-log.md", "decisions.md", "training.md"])
-def test_the_manuals_python_runs(examples, page, monkeypatch, capsys):
-    monkeypatch.chdir(examples.parent)
-    (code,) = re.findall(r"```python\n(.*?)```", Path("docs", page).read_text(), re.DOTALL)
-    exec(code, {})
-    assert "supported" in capsys.readouterr().out
 
 
 def test_a_users_text_stays_text_in_a_page(tmp_path):

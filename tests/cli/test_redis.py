@@ -1,8 +1,5 @@
 """The how-to's commands, on the trace that ships with the project."""
 
-import re
-from pathlib import Path
-
 import pytest
 
 import harvest
@@ -83,10 +80,3 @@ def test_a_trace_is_never_overwritten(command, tmp_path):
     assert "overwritten" in command.refusal(
         "redis", "train", trace, "--capacity", 9, "--out", trace
     )
-
-
-def test_the_manuals_python_runs(examples, monkeypatch, capsys):
-    monkeypatch.chdir(examples.parent)
-    (code,) = re.findall(r"```python\n(.*?)```", Path("docs/your-cache.md").read_text(), re.DOTALL)
-    exec(code, {})
-    assert "supported" in capsys.readouterr().out

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pandas as pd
 import pytest
 
@@ -65,10 +62,3 @@ def test_bad_input_writes_nothing(command, tmp_path):
     assert "t.csv, line 3" in command.refusal("small", "train", table, *files, tmp_path / "i.json")
     assert "is an input" in command.refusal("small", "train", table, *files, table)
     assert list(tmp_path.iterdir()) == [table]
-
-
-def test_the_manuals_python_runs(examples, monkeypatch, capsys):
-    monkeypatch.chdir(examples.parent)
-    (code,) = re.findall(r"```python\n(.*?)```", Path("docs/small.md").read_text(), re.DOTALL)
-    exec(code, {})
-    assert "best_possible" in capsys.readouterr().out

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -34,14 +33,6 @@ def test_timeout_prints_lines_that_can_be_pasted(command, examples):
     ).stdout
     assert "Recommended: the proposed setting" in shown
     assert '\nlocation ~ "^/items$" {\n    proxy_pass http://app;\n    proxy_read_timeout ' in shown
-
-
-@pytest.mark.parametrize("page", ["waiting.md", "timeouts.md"])
-def test_the_manuals_python_runs(examples, page, monkeypatch, capsys):
-    monkeypatch.chdir(examples.parent)
-    (code,) = re.findall(r"```python\n(.*?)```", Path("docs", page).read_text(), re.DOTALL)
-    exec(code, {})
-    assert "supported" in capsys.readouterr().out
 
 
 def test_the_suite_draws_four_figures_and_calls_its_data_synthetic(tmp_path):

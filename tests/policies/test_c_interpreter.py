@@ -90,6 +90,14 @@ def test_python_and_c_refuse_the_same_files(sanitized, tmp_path, text):
     assert done.returncode == 2
 
 
+@given(st.sampled_from([GOOD, REUSE]), st.floats(0, 1), st.integers(0, 9), st.binary(max_size=9) | st.sampled_from([b"[" * 9999, b"9" * 999, b'"\\', b"-"]))  # fmt: skip
+def test_c_reads_any_damage_safely(sanitized, tmp_path_factory, text, where, length, noise):
+    path, place = tmp_path_factory.getbasetemp() / "damaged.json", int(where * len(text))
+    path.write_bytes(text[:place].encode() + noise + text[place + length :].encode())
+    done = subprocess.run([sanitized / "harvest-vectors", path, "/dev/null"], capture_output=True)
+    assert done.returncode in (0, 2), done.stderr
+
+
 def test_the_key_hash_is_siphash(tmp_path):
     """The worked example in the appendix of "SipHash: a fast short-input PRF"."""
     (tmp_path / "main.c").write_text(r"""

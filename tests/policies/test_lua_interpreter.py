@@ -1,9 +1,13 @@
 """Lua in real Nginx against Python."""
 
+from typing import get_args
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harvest.policies import catalogue
-from harvest.policies.formats.balancing import BalancingPolicy, ServerTerm
+from harvest.policies.formats.balancing import BalancingFeature, BalancingPolicy, ServerTerm
 from harvest.policies.formats.common import Lowest
 from harvest.policies.specs import BALANCERS
 from harvest.policies.vectors import Vector
@@ -73,6 +77,36 @@ MIGRATING = BalancingPolicy(
 )
 def test_lua_chooses_as_python_does(testbed, tmp_path, policy):
     assert lua_disagreements(testbed, tmp_path / "lua", policy, list(WEIGHTS), seed=1) == 0
+
+
+names = st.sampled_from(list(WEIGHTS))
+weights = st.dictionaries(names, st.integers(1, 9))
+terms = st.builds(
+    ServerTerm,
+    weight=st.integers(-3, 9),
+    features=st.lists(st.sampled_from(get_args(BalancingFeature)), max_size=4).map(tuple),
+    past=st.none() | st.integers(0, 3),
+    server=st.none() | names,
+)
+rules = st.one_of(
+    st.fixed_dictionaries({"kind": st.sampled_from(["lowest", "weighted"])}),
+    st.fixed_dictionaries(
+        {"kind": st.sampled_from(["rotation", "best_of_two"]), "weights": weights}
+    ),
+    st.just({"kind": "random_weights", "every": 3, "spread": 4}),
+    st.just(MIGRATING.rule),
+)
+
+
+@given(st.lists(terms, max_size=5), rules, st.sampled_from([None, 0.3]), st.integers(0, 3))
+def test_any_policy_chooses_alike(testbed, tmp_path_factory, score, rule, explore, strangers):
+    policy = BalancingPolicy(
+        servers=tuple(WEIGHTS), requests=BY_TYPE.requests, score=score, rule=rule, explore=explore
+    )
+    servers = [*WEIGHTS, *"xyz"[:strangers]]
+    assert (
+        lua_disagreements(testbed, tmp_path_factory.mktemp("lua") / "run", policy, servers, 1) == 0
+    )
 
 
 def test_a_vector_notices_wrong_and_missing_choices():

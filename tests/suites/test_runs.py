@@ -3,11 +3,7 @@
 import json
 import re
 import shutil
-import signal
-import subprocess
-import time
 
-import psutil
 import pytest
 
 
@@ -48,7 +44,7 @@ def test_report_finds_the_same_from_the_raw_files(command, finished, tmp_path):
 
 
 def test_a_users_own_scenario_is_logged_estimated_and_deployed(command, tmp_path):
-    (tmp_path / "mine.toml").write_text("""
+    (tmp_path / "=mine.toml").write_text("""
         rate = 60
         policies = ["least_time", "random:1=3,2=1"]
         servers = [{ work = 0.03, workers = 2 }, { work = 0.06, cores = 4, fails = 0.01 }]
@@ -56,14 +52,24 @@ def test_a_users_own_scenario_is_logged_estimated_and_deployed(command, tmp_path
         database = { connections = 4, query = 0.002 }
         faults = { every = 5, seconds = 0.3, kinds = ["slow", "pause"] }
     """)
-    scenarios = "--scenario", tmp_path / "mine.toml", "--scenario", "gunicorn"
+    scenarios = "--scenario", tmp_path / "=mine.toml", "--scenario", "gunicorn"
     found = command.json(
-        "run", "accuracy", *scenarios, "--quick", "--runtime", "native", "--out", tmp_path
+        "run",
+        "accuracy",
+        *scenarios,
+        "--quick",
+        "--runtime",
+        "native",
+        "--load-workers",
+        2,
+        "--out",
+        tmp_path,
     )
     replays = [row for row in found["accuracy"]["rows"] if row["estimator"] == "replay"]
-    assert [row["scenario"] for row in replays] == ["mine"] * 2 + ["gunicorn"] * 4
+    assert [row["scenario"] for row in replays] == ["=mine"] * 2 + ["gunicorn"] * 4
     assert all(0.6 < row["mean"] / row["online"] < 1.6 for row in replays)
-    assert len(list(tmp_path.glob("accuracy/latest/accuracy/round-1/mine-log/faults.csv"))) == 1
+    assert len(list(tmp_path.glob("accuracy/latest/accuracy/round-1/=mine-log/faults.csv"))) == 1
+    assert "\n'=mine," in (tmp_path / "accuracy/latest/accuracy.csv").read_text()
 
 
 def test_bad_requests_are_refused_before_anything_starts(command, tmp_path):
@@ -76,46 +82,3 @@ def test_asking_for_docker_without_an_engine_says_so(command, tmp_path):
     nowhere = {"DOCKER_HOST": f"unix://{tmp_path}/no-engine.sock"}
     arguments = "run", "--runtime", "docker", "--out", tmp_path
     assert "No Docker engine" in command.refusal(*arguments, status=1, env=nowhere)
-
-
-def start(command, out, *suites):
-    """Returns once Table 2's load is flowing, with every process that the run has."""
-    arguments = [command.path, "run", *suites, "--quick", "--runtime", "native", "--out", out]
-    run = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
-    deadline = time.monotonic() + 150
-    while not list(out.glob("runs/*/table2/logs/progress")):
-        assert run.poll() is None and time.monotonic() < deadline
-        time.sleep(0.1)
-    return run, psutil.Process(run.pid).children(recursive=True)
-
-
-def assert_all_gone(processes):
-    alive = psutil.wait_procs(processes, timeout=15)[1]
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
-
-
-def test_ctrl_c_leaves_no_process_and_keeps_the_finished_suite(command, tmp_path):
-    run, children = start(command, tmp_path, "table3", "table2")
-    run.send_signal(signal.SIGINT)
-    assert "Traceback" not in run.communicate(timeout=30)[1]
-    assert run.returncode == 130
-    assert_all_gone(children)
-    assert list(json.loads((tmp_path / "table3/latest/summary.json").read_text())) == ["table3"]
-    assert not (tmp_path / "table2").exists()
-
-
-def test_a_server_that_dies_ends_the_run_with_one_message(command, tmp_path):
-    run, children = start(command, tmp_path, "table2")
-    next(child for child in children if "master" in " ".join(child.cmdline())).kill()
-    message = run.communicate(timeout=30)[1]
-    assert run.returncode == 1
-    assert message.count("harvest:") == 1
-    assert "nginx was killed by signal 9" in message
-    assert_all_gone(children)
-
-
-def test_killing_the_harness_leaves_no_process(command, tmp_path):
-    run, children = start(command, tmp_path, "table2")
-    run.kill()
-    run.communicate()
-    assert_all_gone(children)

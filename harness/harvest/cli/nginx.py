@@ -31,7 +31,11 @@ Format = Annotated[
 
 @app.command()
 def inspect(
-    logs: Logs, conf: Conf = None, log_format: Format = None, scheduler: Scheduler = None, as_json: Json = False
+    logs: Logs,
+    conf: Conf = None,
+    log_format: Format = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
 ) -> None:
     """Describe each upstream and server, and say what the log can answer."""
     with harvest.cluster(scheduler):
@@ -74,7 +78,8 @@ def evaluate(
     ] = None,
     warmup: Annotated[float, typer.Option(help="Seconds at the start to leave out.")] = 0,
     html: Annotated[Path | None, typer.Option(help="Also write a report here.")] = None,
-    scheduler: Scheduler = None, as_json: Json = False,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
 ) -> None:
     """Predict latency and errors under other balancing policies."""
     if html:
@@ -118,7 +123,8 @@ def train(
     workers: Workers = None,
     replicas: Replicas = False,
     seed: Annotated[int, typer.Option(min=0, help="For the search.")] = 0,
-    scheduler: Scheduler = None, as_json: Json = False,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
 ) -> None:
     """Learn a policy, or find that a stock directive is as good."""
     check_output(out, [*logs, conf])

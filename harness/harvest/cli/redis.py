@@ -43,7 +43,11 @@ Seed = Annotated[int, typer.Option(help="For the random draws.")]
 
 @app.command()
 def inspect(
-    traces: Traces, rate: Rate = None, decimal: Decimal = None, scheduler: Scheduler = None, as_json: Json = False
+    traces: Traces,
+    rate: Rate = None,
+    decimal: Decimal = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
 ) -> None:
     """Count a trace's requests and keys, and show where its bytes are."""
     with harvest.cluster(scheduler):
@@ -76,7 +80,8 @@ def evaluate(
     rate: Rate = None,
     decimal: Decimal = None,
     seed: Seed = 0,
-    scheduler: Scheduler = None, as_json: Json = False,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
 ) -> None:
     """Predict hit rates under other eviction policies and sizes of memory."""
     with harvest.cluster(scheduler):
@@ -110,7 +115,8 @@ def train(
     rate: Rate = None,
     decimal: Decimal = None,
     seed: Seed = 0,
-    scheduler: Scheduler = None, as_json: Json = False,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
 ) -> None:
     """Learn an eviction policy, and validate it against simple rules."""
     check_output(out, traces)

@@ -7,13 +7,13 @@ import typer
 
 import harvest
 from harvest.cli.output import Json, print_json
-from harvest.progress import task
+from harvest.progress import console, task
 from harvest.report.findings import Table
-from harvest.report.terminal import print_findings, print_tables
+from harvest.report.terminal import print_findings, print_tables, printable
 from harvest.suites.registry import DEFAULT, SUITES
 
 if TYPE_CHECKING:
-    from harvest.suites.runs import Run
+    from harvest.suites.folders import Run
 
 app = typer.Typer()
 
@@ -44,6 +44,7 @@ def run(
             "--input", help="Your own incidents for machine-health, or trace for eviction."
         ),
     ] = None,
+    load_workers: Annotated[int, typer.Option(help="Locust processes that send HTTP load.")] = 1,
     as_json: Json = False,
 ) -> None:
     """Run experiments on real Nginx and Redis."""
@@ -61,6 +62,7 @@ def run(
                 seed=seed,
                 scenarios=scenario or (),
                 inputs=inputs or (),
+                load_workers=load_workers,
             ),
             as_json,
         )
@@ -69,7 +71,10 @@ def run(
 @app.command()
 def report(run_dir: Path, as_json: Json = False) -> None:
     """Analyse a stored run again."""
-    _show(harvest.report_run(run_dir), as_json)
+    stored = harvest.report_run(run_dir)
+    if stored.failure:
+        console.print(printable(stored.failure), soft_wrap=True)
+    _show(stored, as_json)
 
 
 @app.command()

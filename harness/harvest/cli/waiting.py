@@ -77,7 +77,8 @@ def timeout(
     log_format: Format = None,
     upstream: Upstream = None,
     warmup: Annotated[float, typer.Option(help="Seconds at the start to leave out.")] = 0,
-    scheduler: Scheduler = None, as_json: Json = False,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
 ) -> None:
     """Recommend a read time-out and retries for each class of request."""
     from harvest.report.timeouts import edits_text, timeout_tables

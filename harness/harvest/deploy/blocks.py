@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from harvest.errors import InputError
-from harvest.logs.nginx_requests import REAL_ADDRESS
 from harvest.logs.nginx_config import METHODS, Server, Upstream
+from harvest.logs.nginx_requests import REAL_ADDRESS
 
 DIRECTIVES = {
     "round_robin": "",

@@ -16,7 +16,6 @@ from harvest.replay.stock import POLICIES
 SCALES = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4)
 # Past this many events for all the policies, the curve has only the two that `saving` compares.
 EVENTS_FOR_WHOLE_CURVE = 10_000_000
-BISECTIONS = 3
 # A figure may rest this far on a cache that is still filling, or on sizes that were guessed.
 MOST_DOUBTFUL = 0.1
 
@@ -89,13 +88,16 @@ def estimate(
     pair = [*ranked[:1], *[name for name in ranked[1:] if is_stock[name]][:1]]
     saving = None
     if curve:
-        drawn = policies if len(trace) * len(policies) <= EVENTS_FOR_WHOLE_CURVE else pair
+        is_short = len(trace) * len(policies) <= EVENTS_FOR_WHOLE_CURVE
+        drawn = policies if is_short else pair
         points = [(name, scale) for name in drawn for scale in SCALES if scale != 1]
         runs = replay.run_all([(policies[name], scale) for name, scale in points])
         rates |= {at: run.hits[skipped:].mean() for at, run in zip(points, runs, strict=True)}
         if len(pair) == 2 and rates[pair[0], 1] > rates[pair[1], 1]:
             known = {scale: rate for (name, scale), rate in rates.items() if name == pair[0]}
-            scale = _scale_to_match(replay, policies[pair[0]], known, rates[pair[1], 1], skipped)
+            scale = _scale_to_match(
+                replay, policies[pair[0]], known, rates[pair[1], 1], skipped, 3 if is_short else 1
+            )
             needed = memory.scaled(scale).size
             saving = Saving(pair[0], pair[1], needed, 1 - needed / memory.size)
 
@@ -128,14 +130,14 @@ def _verdict(trace: Trace, outcome: Outcome, skipped: int) -> dict[str, str]:
 
 
 def _scale_to_match(
-    replay: Replay, policy: Evictor, known: dict[float, float], target: float, skipped: int
+    replay: Replay, policy: Evictor, known: dict[float, float], target: float, skipped: int, steps: int
 ) -> float:
-    """Bisects between the curve's points, and draws a line between the last two."""
+    """Draws a line between the nearest points of the curve, and tries where it meets the target."""
     rates = {0.0: 0.0} | known
-    low = max((scale for scale in rates if scale < 1 and rates[scale] < target), default=0)
-    high = min(scale for scale in rates if scale > low)
-    for _ in range(BISECTIONS):
-        middle = (low + high) / 2
-        rates[middle] = replay.run(policy, middle).hits[skipped:].mean()
-        low, high = (middle, high) if rates[middle] < target else (low, middle)
-    return float(np.interp(target, [rates[low], rates[high]], [low, high]))
+    for step in range(steps + 1):
+        low = max((scale for scale in rates if scale < 1 and rates[scale] < target), default=0)
+        high = min(scale for scale in rates if scale > low)
+        scale = float(np.interp(target, [rates[low], rates[high]], [low, high]))
+        if step < steps:
+            rates[scale] = replay.run(policy, scale).hits[skipped:].mean()
+    return scale

@@ -79,7 +79,9 @@ def inspect_log(log: AccessLog) -> Inspection:
 def _servers(group: UpstreamLog, span: int) -> list[dict[str, Any]]:
     by_server = group.decisions.group_by("server").agg(**_STATISTICS)
     statistics = by_server.rows_by_key("server", named=True, unique=True)
-    attempts = group.attempts["server", "start", "end", "status"].partition_by("server", as_dict=True)
+    attempts = group.attempts["server", "start", "end", "status"].partition_by(
+        "server", as_dict=True
+    )
     rows = []
     for index, address in enumerate(group.servers):
         own = statistics.get(index, dict.fromkeys(_STATISTICS) | {"decisions": 0})

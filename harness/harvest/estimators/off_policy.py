@@ -10,7 +10,7 @@ from harvest.arrays import Floats
 from harvest.estimators.bandit import ESTIMATORS, Trial
 from harvest.estimators.models import predict_costs
 from harvest.estimators.propensities import MATERIAL, SIGNIFICANT, Propensities
-from harvest.estimators.quantiles import Costs, Distribution, check_levels
+from harvest.estimators.quantiles import Distribution, Outcomes, check_levels
 from harvest.estimators.results import Estimate, unknowable
 from harvest.intervals import block_means, half_width
 from harvest.logs.decisions import Decisions
@@ -33,6 +33,8 @@ class OffPolicy:
 
     def __post_init__(self) -> None:
         check_levels(self.levels)
+        self._logged_mean = float(self.decisions.cost.mean())
+        self._logged_blocks = block_means(self.decisions.cost)
 
     def model(self) -> Floats:
         return self._fitted if self.predictions is None else self.predictions
@@ -61,8 +63,8 @@ class OffPolicy:
         half, joint = (bias + half_width(blocks, count) for count in (1, self.comparisons))
         result.low, result.high = mean - half, mean + half
         result.simultaneous_low, result.simultaneous_high = mean - joint, mean + joint
-        result.difference = difference = mean - self._costs.mean
-        paired = bias + half_width(blocks - self._costs.blocks, self.comparisons)
+        result.difference = difference = mean - self._logged_mean
+        paired = bias + half_width(blocks - self._logged_blocks, self.comparisons)
         result.difference_low, result.difference_high = difference - paired, difference + paired
         result.effective_sample_size = trial.effective_sample_size
         if self.failed is not None:
@@ -98,14 +100,17 @@ class OffPolicy:
         return None
 
     def _add_quantiles(self, result: Estimate, trial: Trial) -> None:
-        """Quantiles are of the outcome as logged, so a reward's are a cost's from the other end."""
-        distribution = Distribution(trial, self._costs, result.estimator)
+        """Quantiles are of the outcome as logged. Like the rest, a reward's are kept negated."""
+        distribution = Distribution(trial, self._outcomes, result.estimator)
         for level in {0.99, *self.levels}:
-            found = distribution.quantile(1 - level if self.decisions.is_reward else level)
-            result.set_quantile(level, found.value, found.low, found.high)
+            found = distribution.quantile(level)
+            if self.decisions.is_reward:
+                result.set_quantile(level, -found.value, -found.high, -found.low)
+            else:
+                result.set_quantile(level, found.value, found.low, found.high)
 
     def _judge(self, result: Estimate) -> None:
-        most, least = self._costs.descending[[0, -1]]
+        least, most = sorted(self.decisions.cost[self._outcomes.order[[0, -1]]])
         size = result.effective_sample_size or 0
         if self.propensities.chosen is None:
             result.verdict = "extrapolated"
@@ -126,8 +131,9 @@ class OffPolicy:
         return predict_costs(self.decisions)
 
     @cached_property
-    def _costs(self) -> Costs:
-        return Costs(self.decisions.cost, self.decisions.action, self.model)
+    def _outcomes(self) -> Outcomes:
+        sign = -1 if self.decisions.is_reward else 1
+        return Outcomes(sign * self.decisions.cost, self.decisions.action, self.model)
 
     @cached_property
     def _impossible(self) -> dict[int, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 from harvest.arrays import Floats
 from harvest.errors import InputError
 from harvest.estimators.bandit import ESTIMATORS, Model, Trial
-from harvest.intervals import Interval, block_means, half_width
+from harvest.intervals import Interval, half_width
 
 ROWS_PER_CELL = 200
 MOST_CELLS_PER_ACTION = 10
@@ -19,18 +19,16 @@ def check_levels(levels: Sequence[float]) -> None:
         raise InputError("A quantile lies between 0 and 1, as in --quantile 0.95.")
 
 
-class Costs:
+class Outcomes:
     """What the quantiles of all policies need of a log.
 
-    For the chance that a cost exceeds t, the model of dm and dr is the share of such costs in a
+    For the chance of an outcome above t, the model of dm and dr is the share of such outcomes in a
     cell: the decisions with the same action and a like predicted cost.
     """
 
-    def __init__(self, cost: Floats, action: np.ndarray, model: Model) -> None:
-        self.cost, self.action, self.model = cost, action, model
-        self.order = np.argsort(-cost)
-        self.descending, self.mean = cost[self.order], float(cost.mean())
-        self.blocks = block_means(cost)
+    def __init__(self, values: Floats, action: np.ndarray, model: Model) -> None:
+        self.values, self.action, self.model = values, action, model
+        self.order = np.argsort(-values)
 
     @cached_property
     def cells(self) -> np.ndarray:
@@ -59,47 +57,49 @@ class Costs:
 
 
 class Distribution:
-    """Each estimator's chance that the cost exceeds t is a weighted count of the logged costs."""
+    """Each estimator's chance of an outcome above t is a weighted count of the logged ones."""
 
-    def __init__(self, trial: Trial, costs: Costs, estimator: str) -> None:
-        self.trial, self.costs, self.estimator = trial, costs, estimator
+    def __init__(self, trial: Trial, outcomes: Outcomes, estimator: str) -> None:
+        self.trial, self.outcomes, self.estimator = trial, outcomes, estimator
         self.tail = np.zeros(1)
         if estimator in ("dm", "dr"):
-            columns = zip(costs.cells.T, trial.target.T, strict=True)
-            self.of_cell = np.sum([costs.cell_means(*column) for column in columns], axis=0)
+            columns = zip(outcomes.cells.T, trial.target.T, strict=True)
+            self.of_cell = np.sum([outcomes.cell_means(*column) for column in columns], axis=0)
         if estimator == "dr":
-            self.of_cell -= costs.cell_means(costs.logged_cells, trial.weight)
+            self.of_cell -= outcomes.cell_means(outcomes.logged_cells, trial.weight)
 
     def quantile(self, level: float) -> Interval:
-        """The interval of the tail's share, mapped back to costs (Woodruff, 1952)."""
-        value = self._cost_at(1 - level)
-        costs, estimate = self.costs, ESTIMATORS["dr" if self.estimator == "dm" else self.estimator]
-        beyond = costs.cost > value
+        """The interval of the tail's share, mapped back to outcomes (Woodruff, 1952)."""
+        value = self._value_at(1 - level)
+        estimate = ESTIMATORS["dr" if self.estimator == "dm" else self.estimator]
+        outcomes, beyond = self.outcomes, self.outcomes.values > value
         terms = estimate(
             self.trial,
             beyond,
-            lambda: costs.cell_means(costs.logged_cells[beyond]).take(costs.cells.T).T,
+            lambda: outcomes.cell_means(outcomes.logged_cells[beyond]).take(outcomes.cells.T).T,
         )
         half = half_width(terms) + (
             abs(terms.mean() - (1 - level)) if self.estimator == "dm" else 0
         )
-        # With no cost beyond it, the log puts no upper bound on the quantile.
+        # With no outcome beyond it, the log puts no upper bound on the quantile.
         unbounded = (1 - level) * self.trial.effective_sample_size < 3
-        high = np.inf if unbounded else self._cost_at(1 - level - half)
-        return Interval(value, self._cost_at(1 - level + half), high)
+        high = np.inf if unbounded else self._value_at(1 - level - half)
+        return Interval(value, self._value_at(1 - level + half), high)
 
-    def _cost_at(self, tail: float) -> float:
-        """Most quantiles lie among the few highest costs, so the count goes no further."""
-        costs, tail = self.costs, max(tail, 0) + 1e-12
-        while self.tail[-1] <= tail and len(self.tail) < len(costs.cost):
-            rows = costs.order[: max(4 * len(self.tail), len(costs.cost) // 50, 2)]
-            self.tail = np.maximum.accumulate(self._mass(rows).cumsum()) / len(costs.cost)
+    def _value_at(self, tail: float) -> float:
+        """Most quantiles lie among the few highest outcomes, so the count goes no further."""
+        outcomes, tail = self.outcomes, max(tail, 0) + 1e-12
+        while self.tail[-1] <= tail and len(self.tail) < len(outcomes.values):
+            rows = outcomes.order[: max(4 * len(self.tail), len(outcomes.values) // 50, 2)]
+            self.tail = np.maximum.accumulate(self._mass(rows).cumsum()) / len(outcomes.values)
         place = self.tail.searchsorted(tail, "right")
-        return float(costs.descending[min(int(place), len(costs.cost) - 1)])
+        return float(outcomes.values[outcomes.order[min(int(place), len(outcomes.values) - 1)]])
 
     def _mass(self, rows: np.ndarray) -> Floats:
         weight = self.trial.weight[rows]
         if self.estimator in ("dm", "dr"):
-            modelled = self.of_cell[self.costs.logged_cells[rows]]
+            modelled = self.of_cell[self.outcomes.logged_cells[rows]]
             return np.asarray(modelled + weight * (self.estimator == "dr"))
-        return weight * (len(self.costs.cost) / self.trial.total if self.estimator == "snips" else 1)
+        return weight * (
+            len(self.outcomes.values) / self.trial.total if self.estimator == "snips" else 1
+        )

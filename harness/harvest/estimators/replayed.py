@@ -224,7 +224,8 @@ class Replayer:
         ]
         spreads = np.hypot((np.array(sides) + logs.std()) / 2, LEAST_ERROR)
         below, above = (
-            NormalDist().inv_cdf(1 - 0.025 / comparisons) * (1 + 3 / len(logs)) * spreads + self.unexplained
+            NormalDist().inv_cdf(1 - 0.025 / comparisons) * (1 + 3 / len(logs)) * spreads
+            + self.unexplained
         )
         return float(np.exp(centre)), float(np.exp(centre - below)), float(np.exp(centre + above))
 

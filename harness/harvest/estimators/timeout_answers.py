@@ -10,8 +10,8 @@ from harvest.estimators.inspection import log_notes
 from harvest.estimators.results import Estimate
 from harvest.estimators.timeouts import IDEMPOTENT, Replayed, TimeoutStudy
 from harvest.logs.routes import Setting, has_locations
-from harvest.policies.specs import BALANCERS
 from harvest.parallel import in_parallel
+from harvest.policies.specs import BALANCERS
 
 RERUNS = 8
 # A proposal is unproven if this share of the stalls that it would retry have no evidence.

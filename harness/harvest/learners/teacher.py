@@ -110,7 +110,9 @@ def search(
         if refine:
             pool[-1] = refine(pool[-1], random.integers(problem.cases, size=lessons), random)
         last = left < 2 * allowance
-        race = _Race(tests, pool, random.choice(problem.cases, min(problem.cases, left), False), lessons)
+        race = _Race(
+            tests, pool, random.choice(problem.cases, min(problem.cases, left), False), lessons
+        )
         race.test(least)
         # Testing goes on while it promises more for each test than generating has been bringing.
         while more := race.affordable(left if last else allowance):

@@ -103,7 +103,9 @@ def to_decisions(table: Table, columns: Columns, not_context: Sequence[str] = ()
 
     labels = table.labels(action)
     table.require(action, labels.is_not_null(), "is not an action. Fill it in or remove the row")
-    offers = table.cells.get_column(OFFERED, default=labels.clear(1)).cast(pl.String).str.split("\n")
+    offers = (
+        table.cells.get_column(OFFERED, default=labels.clear(1)).cast(pl.String).str.split("\n")
+    )
     names = pl.concat([labels.unique(), offers.explode().drop_nulls()]).unique().sort()
     if len(names) > MAX_ACTIONS:
         raise InputError(

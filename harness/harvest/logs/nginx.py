@@ -68,7 +68,10 @@ def read_access_log(
         raise InputError(f"{', '.join(map(str, sources))}: no requests. Give a log that has some.")
     requests, attempts = history.in_order()
 
-    reason, whole_seconds = requests.drop_in_place("reason"), requests.drop_in_place("whole_seconds")
+    reason, whole_seconds = (
+        requests.drop_in_place("reason"),
+        requests.drop_in_place("whole_seconds"),
+    )
     history.skipped.update(dict(reason.drop_nulls().value_counts().iter_rows()))
     served, turned_away = reason.is_null(), (reason == "no_live_upstreams").fill_null(False)
     absent = {"propensity": pl.lit(None, pl.Float64), "seen": pl.lit(None, pl.String)}

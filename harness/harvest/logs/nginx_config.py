@@ -10,11 +10,13 @@ from typing import Any
 import crossplane
 
 from harvest.errors import InputError
+from harvest.files import read_small
 from harvest.logs.nginx_format import COMBINED, LogFormat
 
 Directive = dict[str, Any]
 Settings = dict[str, list[str]]
 
+MOST_MEGABYTES = 64
 METHODS = ("random", "least_conn", "least_time", "hash", "ip_hash")
 PASS = re.compile(r"(proxy|fastcgi|uwsgi|scgi|grpc)_pass")
 _DUMP_HEADER = re.compile(r"^# configuration file (.+):$", re.MULTILINE)
@@ -253,7 +255,7 @@ class _Files:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        return read_small(path, MOST_MEGABYTES)
     except OSError as error:
         raise InputError(
             f"{path}: {error.strerror}. Give nginx.conf or `nginx -T` output."

@@ -67,7 +67,11 @@ def read_batch(
 
     attempts = _attempts(requests)
     first = attempts.filter(pl.col("request").ne_missing(pl.col("request").shift()))
-    place = first["request"].clear(len(requests)).scatter(first["request"], pl.arange(0, len(first), eager=True))
+    place = (
+        first["request"]
+        .clear(len(requests))
+        .scatter(first["request"], pl.arange(0, len(first), eager=True))
+    )
     refused = pl.col("address").is_null() & pl.col("addresses").is_not_null()
     requests = requests.with_columns(address=first["address"][place], sent=first["start"][place])
     requests = requests.select(

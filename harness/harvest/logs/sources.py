@@ -54,7 +54,7 @@ def opened(
     """Yields one block or more, and explains a failure to read them. `-` is standard input."""
     try:
         # Without a name, only its bytes say how a file is compressed.
-        with open(os.dup(0) if source == "-" else os.open(source, os.O_RDONLY), "rb") as file:
+        with os.fdopen(os.dup(0) if source == "-" else os.open(source, os.O_RDONLY), "rb") as file:
             yield _blocks(source, _chunks(file), longest_line)
     except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         detail = str(error).partition("\n")[0]

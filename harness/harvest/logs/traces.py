@@ -138,14 +138,18 @@ def _steady(events: pl.DataFrame) -> pl.DataFrame:
 def _of_log(events: pl.LazyFrame) -> pl.LazyFrame:
     """The logged cache's own evictions and expiries are left out."""
     event = pl.col("event").replace_strict(_EVENTS, default=None, return_dtype=pl.UInt8)
-    return events.select(
-        event,
-        "key",
-        pl.col("size").fill_null(0).clip(0, LARGEST_SIZE),
-        time=pl.col("time_ms") / 1000,
-        ttl=(pl.col("ttl_ms").clip(1, 10**13) / 1000).fill_null(0),
-        key_size=pl.col("key_size").fill_null(0).clip(0, 2**16),
-    ).drop_nulls(["event", "key", "time"]).cast(_COLUMNS)
+    return (
+        events.select(
+            event,
+            "key",
+            pl.col("size").fill_null(0).clip(0, LARGEST_SIZE),
+            time=pl.col("time_ms") / 1000,
+            ttl=(pl.col("ttl_ms").clip(1, 10**13) / 1000).fill_null(0),
+            key_size=pl.col("key_size").fill_null(0).clip(0, 2**16),
+        )
+        .drop_nulls(["event", "key", "time"])
+        .cast(_COLUMNS)
+    )
 
 
 def _headless(source: str, pattern: str, decimal: str | None, block: Block) -> Table:
@@ -163,7 +167,9 @@ def _assemble(label: str, parts: list[_Part]) -> Trace:
         raise InputError(f"{label} mix {' and '.join(formats)}. Give traces of one format.")
     if not any(part.events["event"].is_in([READ, HIT, MISS, ASKED]).any() for part in parts):
         raise InputError(f"{label} has no reads. Give a trace of a cache that is in use.")
-    events = pl.concat(parts.pop(0).events[_COLUMNS.names()].cast(_COLUMNS) for _ in range(len(parts)))
+    events = pl.concat(
+        parts.pop(0).events[_COLUMNS.names()].cast(_COLUMNS) for _ in range(len(parts))
+    )
     if len(events) > MOST_EVENTS:
         raise too_many_events(label)
     if not events["time"].is_sorted():

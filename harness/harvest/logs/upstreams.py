@@ -99,7 +99,9 @@ def split_upstreams(log: AccessLog, only: str | None = None) -> dict[str, Upstre
     return {group.upstream.name: group for group in groups}
 
 
-def _by_owner(rows: pl.DataFrame, places: pl.DataFrame, only: str | None) -> dict[str, pl.DataFrame]:
+def _by_owner(
+    rows: pl.DataFrame, places: pl.DataFrame, only: str | None
+) -> dict[str, pl.DataFrame]:
     if places["owner"].n_unique() <= 1:
         return {name: rows for name in places["owner"][:1] if len(rows) and only in (None, name)}
     owned = rows.lazy().select("group", "address")

@@ -6,7 +6,7 @@ It is compiled, because replays call it for every request.
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.compiled import compiled, hot, inlined
+from harvest.compiled import compiled, inlined
 from harvest.policies.programs import Program
 
 # A balancer's memory has a row for each server. The features come first.

@@ -6,10 +6,13 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 
 from harvest.errors import InputError
+from harvest.files import read_small
 from harvest.policies.formats.balancing import BalancingPolicy
 from harvest.policies.formats.eviction import EvictionPolicy
 from harvest.policies.formats.load_index import LoadIndices
 from harvest.policies.formats.table import TablePolicy
+
+MOST_MEGABYTES = 16
 
 Policy = BalancingPolicy | EvictionPolicy | TablePolicy | LoadIndices
 _POLICY: TypeAdapter[Policy] = TypeAdapter(Annotated[Policy, Field(discriminator="system")])
@@ -18,8 +21,7 @@ _POLICY: TypeAdapter[Policy] = TypeAdapter(Annotated[Policy, Field(discriminator
 def load_policy(path: str | Path) -> Policy:
     """Read a policy file of any system."""
     try:
-        text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-        return _POLICY.validate_json(text, strict=True)
+        return _POLICY.validate_json(read_small(Path(path), MOST_MEGABYTES), strict=True)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     except ValidationError as error:

@@ -16,6 +16,7 @@ FROM_HISTORY: tuple[BalancingFeature, ...] = ("average_time", "peak_ewma", "fail
 RULES = ("lowest", "rotation", "weighted", "best_of_two", "random_weights", "thresholds")
 # A route is the method and this many segments of the path.
 ROUTE_DEPTH = 4
+MOST_TERMS_IN_ALL = 200_000
 
 
 class Program(NamedTuple):
@@ -57,6 +58,11 @@ def program_for(
     """`requests` are those that it will meet, with their `class` and `$variable`s."""
     known = set(known_servers(policy, servers))
     place = {name: index for index, name in enumerate(servers) if name in known}
+    if sum(len(place) if term.server is None else 1 for term in policy.score) > MOST_TERMS_IN_ALL:
+        raise InputError(
+            f"On {len(place)} servers the policy has over the limit of {MOST_TERMS_IN_ALL:,} "
+            "terms. Give it fewer."
+        )
     terms = [
         [
             term.weight,

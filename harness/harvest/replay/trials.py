@@ -115,9 +115,7 @@ class Court:
         )
 
     def simulate(self, fit: Fit, stage: Stage) -> ServerLog | None:
-        return stage.serve(
-            fit.model, fit.work, fit.incidents, most_open=200 + 10 * self.peak
-        )
+        return stage.serve(fit.model, fit.work, fit.incidents, most_open=200 + 10 * self.peak)
 
     def _undisturbed(self, log: ServerLog) -> ServerLog:
         """Without known pauses and slow spells, which would drown what load does."""

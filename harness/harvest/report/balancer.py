@@ -15,7 +15,9 @@ def training_tables(trained: Training, out: Path) -> list[Table]:
     found, gain = trained.validation, trained.gain
     short = [replace(e, policy=_short(e.policy)) for e in found.estimates]
     scores, *notes = evaluation_tables(replace(found, estimates=short))
-    stock = trained.stock if trained.stock.count("=") <= MOST_SERVERS_SHOWN else _short(trained.stock)
+    stock = (
+        trained.stock if trained.stock.count("=") <= MOST_SERVERS_SHOWN else _short(trained.stock)
+    )
     saves = gain and f"{gain.value:.1%} ({gain.low:.1%} to {gain.high:.1%})"
     if trained.recommended == LEARNED:
         advice = [

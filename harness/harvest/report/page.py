@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 
+from harvest.files import write_whole
 from harvest.report import plots
 from harvest.report.findings import Findings
 from harvest.report.terminal import checks_table
@@ -28,5 +29,5 @@ def write_page(
     page = _templates.get_template("page.html.j2").render(
         sections=sections, facts=facts, images=images, checks_table=checks_table
     )
-    path.write_text(page, encoding="utf-8")
+    write_whole(path, page)
     return drawings

@@ -1,5 +1,6 @@
 """Measures balancing policies side by side, each with its own Nginx and its own backends."""
 
+import gzip
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -54,7 +55,8 @@ def measure(
         send(testbed, folder, pd.concat(plans), label, running)
 
     check_trustworthy(folder)
-    for name, deployment in deployments.items():
+    for (name, deployment), plan in zip(deployments.items(), plans, strict=True):
+        _check_logged(folder / name / "access.log.gz", len(plan))
         if schedule := deployment.scenario.fault_schedule(deployment.seed):
             faults = pd.DataFrame(schedule)
             faults[["start", "end"]] += json.loads((folder / "timing.json").read_text())["origin"]
@@ -72,7 +74,7 @@ def send(
         methods=plan["methods"].to_numpy("S"),
         urls=plan["urls"].to_numpy("S"),
     )
-    with locust.workload(testbed, "http_requests", folder) as load:
+    with locust.workload(testbed, "http_requests", folder, testbed.load_workers) as load:
         locust.finish(label, [load], running)
 
 
@@ -178,6 +180,13 @@ def check_trustworthy(folder: Path) -> None:
     check_backends_kept_up(folder)
     if lost := json.loads((folder / "load.json").read_text())["unanswered"]:
         raise RunError(f"Nginx left {lost} requests unanswered. See {folder / 'locust.out'}.")
+
+
+def _check_logged(log: Path, sent: int) -> None:
+    """Nginx serves on when it cannot write."""
+    with gzip.open(log) as lines:
+        if (logged := sum(1 for _ in lines)) < sent:
+            raise RunError(f"{log} has only {logged} of {sent} requests. Was the disk full?")
 
 
 def check_backends_kept_up(folder: Path) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harvest.errors import RunError
 from harvest.progress import task
-from harvest.testbed.processes import Process
+from harvest.testbed.processes import Process, free_port
 from harvest.testbed.runtime import Testbed
 
 WORKLOADS = Path(__file__).parent / "workloads"
@@ -17,11 +17,16 @@ SECONDS_WITHOUT_PROGRESS = 120
 
 
 @contextmanager
-def workload(testbed: Testbed, name: str, folder: Path) -> Iterator[Process]:
+def workload(testbed: Testbed, name: str, folder: Path, workers: int = 1) -> Iterator[Process]:
     """Start the workload, which reads plan.npz in `folder` and writes load.json there."""
     argv = [sys.executable, "-m", "locust", "-f", str(WORKLOADS / f"{name}.py"), "--headless"]
+    argv += ["--only-summary", f"--users={workers}", f"--spawn-rate={workers}"]
+    if workers > 1:
+        port = free_port()
+        argv += [f"--processes={workers}", "--master-bind-host=127.0.0.1"]
+        argv += [f"--master-bind-port={port}", f"--master-port={port}"]
     try:
-        with testbed.load.running("locust", [*argv, "--only-summary"], folder, {}) as process:
+        with testbed.load.running("locust", argv, folder, {}) as process:
             yield process
     finally:
         (folder / "plan.npz").unlink()
@@ -59,5 +64,5 @@ def check_kept_up(folder: Path, most_lag: float) -> None:
 def fell_behind(what: str, folder: Path) -> RunError:
     return RunError(
         f"{what} in {folder}, so the figures would be wrong. "
-        "Run again with two cores that nothing else is using."
+        "Run again with two cores that nothing else is using, or with more and --load-workers."
     )

@@ -112,6 +112,10 @@ class Process:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """It is left in TIME_WAIT. For a minute the kernel gives it to nobody else, such as another
+    run, and a server that asks for it can still have it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+        with socket.create_connection(address):
+            probe.accept()[0].close()
+    return int(address[1])

@@ -25,6 +25,7 @@ class Testbed:
     nginx: Service
     redis: Service
     load: Service
+    load_workers: int = 1
 
     def versions(self, folder: Path) -> dict[str, str]:
         versions = {}
@@ -37,7 +38,9 @@ class Testbed:
 
 
 @contextmanager
-def open_testbed(folder: Path, runtime: Runtime | None = None) -> Iterator[Testbed]:
+def open_testbed(
+    folder: Path, runtime: Runtime | None = None, load_workers: int = 1
+) -> Iterator[Testbed]:
     """Start the supervisors. Their processes work under `folder`, an absolute path."""
     with ExitStack() as stack:
         private = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="harvest-")))
@@ -59,7 +62,7 @@ def open_testbed(folder: Path, runtime: Runtime | None = None) -> Iterator[Testb
                 dict.fromkeys(containers.SERVERS, sockets) | {"load": private}
             ).items()
         }
-        yield Testbed(name, programs, **services)
+        yield Testbed(name, programs, **services, load_workers=load_workers)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, ValidationError, model_validator
 
 from harvest.arrays import Floats
 from harvest.errors import InputError
+from harvest.files import read_small
 from harvest.policies.formats.common import Part
 from harvest.policies.specs import balancing_spec
 
@@ -178,7 +179,7 @@ def load_scenario(name: str | Path) -> Scenario:
     """By the name of a shipped one, or by its file."""
     path = SHIPPED / f"{name}.toml" if name in shipped_scenarios() else Path(name)
     try:
-        return Scenario.model_validate(tomllib.loads(path.read_text("utf-8-sig", "replace")))
+        return Scenario.model_validate(tomllib.loads(read_small(path, megabytes=1)))
     except OSError as error:
         cause = f"{error.strerror}. Give a file, or one of: {', '.join(shipped_scenarios())}"
     except tomllib.TOMLDecodeError as error:

@@ -4,6 +4,7 @@ Every server image runs this file alone, so it uses only the standard library. O
 replies are lines of JSON. However the client goes away, its processes go too.
 """
 
+import ctypes
 import json
 import os
 import resource
@@ -18,6 +19,12 @@ from pathlib import Path
 
 SECONDS_FOR_CLIENT = 300
 SECONDS_TO_STOP = 5
+PR_SET_PDEATHSIG = 1
+
+
+def end_with_parent() -> None:
+    """Should the supervisor itself be killed."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 class Supervisor:
@@ -34,6 +41,7 @@ class Supervisor:
                 stdout=sink,
                 stderr=sink,
                 process_group=0,
+                preexec_fn=end_with_parent,
             )
         self.processes[process.pid] = process
         return process.pid

@@ -9,7 +9,8 @@ from locust import User, task
 
 from harvest.logs.trace import READ, REMOVE, SET_TTL, WRITE
 from harvest.testbed.cache_traffic import name_of
-from harvest.testbed.workloads.pacing import Pacer, follow_plan
+from harvest.testbed.workloads.pacing import Pacer
+from harvest.testbed.workloads.plans import Send, follow_plan
 
 
 def bulk(value: bytes) -> bytes:
@@ -19,9 +20,9 @@ def bulk(value: bytes) -> bytes:
 class Application(User):
     @task
     def run_once(self) -> None:
-        follow_plan(self, self.send)
+        follow_plan(self, self.prepare)
 
-    def send(self, plan: dict[str, Any], pacer: Pacer) -> dict[str, Any]:
+    def prepare(self, plan: dict[str, Any]) -> Send:
         """A batch's writes go out with the next batch's reads, which halves the round trips.
 
         The commands are packed here, since redis-py's packing would cost more than the server.
@@ -45,25 +46,33 @@ class Application(User):
             head = b"*%d\r\n$3\r\nSET\r\n%b$%d\r\n" % (5 if lifetime else 3, names[at], sizes[at])
             return head, zeros[: sizes[at]], b"\r\n", lifetime
 
-        hits, changes = bytearray(len(keys)), list[int]()
-        for step in pacer:
-            began, batch = time.perf_counter(), range(starts[step], starts[step + 1])
-            reads = [at for at in batch if actions[at] == READ]
-            parts = [part for at in changes for part in change(at)]
-            if reads:
-                parts += [b"*%d\r\n$4\r\nMGET\r\n" % (len(reads) + 1), *(names[at] for at in reads)]
-            connection.send_packed_command([b"".join(parts)], check_health=False)
-            for _ in changes:
-                connection.read_response()
-            for at, value in zip(reads, connection.read_response() if reads else (), strict=True):
-                hits[at] = value is not None
-            changes = [
-                at for at in batch if not hits[at] and (sizes[at] >= 0 or actions[at] > WRITE)
-            ]
-            milliseconds = round(1000 * (time.perf_counter() - began))
-            self.environment.stats.log_request("SET+MGET", "batch", milliseconds, 0)
+        def send(pacer: Pacer) -> dict[str, Any]:
+            hits, changes = bytearray(len(keys)), list[int]()
+            for step in pacer:
+                began, batch = time.perf_counter(), range(starts[step], starts[step + 1])
+                reads = [at for at in batch if actions[at] == READ]
+                parts = [part for at in changes for part in change(at)]
+                if reads:
+                    parts += [
+                        b"*%d\r\n$4\r\nMGET\r\n" % (len(reads) + 1),
+                        *(names[at] for at in reads),
+                    ]
+                connection.send_packed_command([b"".join(parts)], check_health=False)
+                for _ in changes:
+                    connection.read_response()
+                for at, value in zip(
+                    reads, connection.read_response() if reads else (), strict=True
+                ):
+                    hits[at] = value is not None
+                changes = [
+                    at for at in batch if not hits[at] and (sizes[at] >= 0 or actions[at] > WRITE)
+                ]
+                milliseconds = round(1000 * (time.perf_counter() - began))
+                self.environment.stats.log_request("SET+MGET", "batch", milliseconds, 0)
 
-        batch_size = int(plan["batch"])
-        of_reads = np.frombuffer(hits, np.uint8)[plan["action"] == READ]
-        whole = of_reads[: len(of_reads) // batch_size * batch_size].reshape(-1, batch_size)
-        return {"batch": batch_size, "hits": whole.sum(axis=1).tolist()}
+            batch_size = int(plan["batch"])
+            of_reads = np.frombuffer(hits, np.uint8)[plan["action"] == READ]
+            whole = of_reads[: len(of_reads) // batch_size * batch_size].reshape(-1, batch_size)
+            return {"batch": batch_size, "hits": whole.sum(axis=1).tolist()}
+
+        return send

@@ -1,11 +1,13 @@
 """Sends each planned request at its time, however many are still unanswered."""
 
+from functools import partial
 from typing import Any
 
 from gevent.pool import Group
 from locust import FastHttpUser, task
 
-from harvest.testbed.workloads.pacing import Pacer, follow_plan
+from harvest.testbed.workloads.pacing import Pacer
+from harvest.testbed.workloads.plans import Send, follow_plan
 
 
 class Clients(FastHttpUser):
@@ -17,15 +19,19 @@ class Clients(FastHttpUser):
 
     @task
     def run_once(self) -> None:
-        follow_plan(self, self.send)
+        follow_plan(self, self.prepare)
 
-    def send(self, plan: dict[str, Any], pacer: Pacer) -> dict[str, Any]:
-        methods, urls = (plan[name].astype(str).tolist() for name in ("methods", "urls"))
+    def prepare(self, plan: dict[str, Any]) -> Send:
+        return partial(
+            self.send, *(plan[name].astype(str).tolist() for name in ("methods", "urls"))
+        )
+
+    def send(self, methods: list[str], urls: list[str], pacer: Pacer) -> dict[str, Any]:
         in_flight = Group()
         for step in pacer:
             in_flight.spawn(self.ask, methods[step], urls[step])
         in_flight.join()
-        return {"sent": len(urls), "unanswered": self.unanswered}
+        return {"sent": len(pacer.steps), "unanswered": self.unanswered}
 
     def ask(self, method: str, url: str) -> None:
         if not self.client.request(method, url, name="request").status_code:
