@@ -3,7 +3,7 @@
 BIN = .venv/bin
 SUITES ?= table2 table3
 
-.PHONY: reproduce test lint setup
+.PHONY: reproduce test lint benchmark setup
 
 reproduce: setup
 	$(BIN)/harvest run $(SUITES) --runtime native
@@ -15,6 +15,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+benchmark: setup
+	PATH="$$PWD/.tools/bin:$$PATH" uv run --frozen --group peers benchmarks/speed.py
 
 setup:
 	@scripts/setup

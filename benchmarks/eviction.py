@@ -15,7 +15,8 @@ import libcachesim
 import numpy as np
 
 import harvest
-from harvest.policies.formats.eviction import LowestOfSample
+from harvest.learners.refinement import FREE_HISTORY, Knobs, adjusted
+from harvest.learners.reuse import fit_reuse, typical_residents
 from harvest.replay.cache import Replay
 from harvest.replay.memory import Memory
 from harvest.replay.stock import Config
@@ -44,7 +45,8 @@ def peer_hit_rate(name, trace, reader, capacity):
     return 1 - cache.process_trace(reader, half)[0]
 
 
-def compare_hit_rates(trace, reader, capacity, policy):
+def compare_hit_rates(trace, reader, capacity):
+    policy = harvest.redis.train(trace.head(len(trace) // 2), capacity=capacity).policy
     found = harvest.redis.evaluate(
         trace, capacity=capacity, policies={"learned": policy}, warmup=0.5, curve=False
     )
@@ -57,9 +59,11 @@ def compare_hit_rates(trace, reader, capacity, policy):
     return ours - rates[best], (ours - rates["LRU"]) / max(limit - rates["LRU"], 1e-9)
 
 
-def compare_speeds(trace, reader, capacity, policy):
-    policy = policy.model_copy(update={"rule": LowestOfSample(kind="sweep", samples=32)})
-    replay, seconds = Replay(trace, Memory(capacity), Config(), 0), np.zeros((3, 2))
+def compare_speeds(trace, reader, capacity):
+    """With a reuse model of 32 samples, even where training would prefer a simple rule."""
+    replay, seconds = Replay(trace, Memory(capacity), Config(), 0), np.zeros((5, 2))
+    first = replay.head(min(len(trace) // 2, 1_000_000))
+    policy = adjusted(fit_reuse(first, FREE_HISTORY, 1, 0), Knobs(), typical_residents(first))
     for attempt in seconds:
         cache = peer("LHD", trace, capacity)
         for side, run in enumerate(
@@ -86,10 +90,9 @@ def main():
             reader = peer_reader(trace, Path(scratch, "trace.bin"))
             for share in options.share or (0.01, 0.1):
                 capacity = int(share * unique)
-                trained = harvest.redis.train(trace.head(len(trace) // 2), capacity=capacity)
-                print(f"{path.name}, {share:.1%}, {trained.chosen}: ", end="", flush=True)
+                print(f"{path.name}, {share:.1%}: ", end="", flush=True)
                 compare = compare_speeds if options.speed else compare_hit_rates
-                cells.append(compare(trace, reader, capacity, trained.policy))
+                cells.append(compare(trace, reader, capacity))
     if options.speed:
         print(f"Median {np.median(cells):.1f} times LHD's speed, and at least {min(cells):.1f}.")
     else:

@@ -117,10 +117,14 @@ def _line():
     )
 
 
-def trace(folder, requests, keys=None):
-    """Zipf keys of lognormal sizes. Returns a capacity that holds a tenth of their bytes."""
-    random, keys = np.random.default_rng(0), keys or requests // 10
-    shares = np.cumsum(np.arange(1, keys + 1) ** -0.8)
+def capacity_for(keys):
+    """About a tenth of their bytes."""
+    return 110 * keys
+
+
+def trace(folder, requests, keys):
+    """Zipf keys of lognormal sizes."""
+    random, shares = np.random.default_rng(0), np.cumsum(np.arange(1, keys + 1) ** -0.8)
     sizes, names = random.lognormal(6.5, 1, keys).astype(int) + 1, random.permutation(keys)
     with (folder / "trace.csv").open("wb") as out:
         for first in range(0, requests, ROWS):
@@ -129,7 +133,6 @@ def trace(folder, requests, keys=None):
             rows = pl.DataFrame({"time": time, "key": names[rank], "size": sizes[rank]})
             rows = rows.with_columns(key=pl.format("shop:product:{}", "key"))
             rows.write_csv(out, include_header=not first, float_precision=3)
-    return int(sizes.sum() // 10)
 
 
 def decisions(folder, rows):
@@ -145,7 +148,7 @@ def decisions(folder, rows):
     pl.DataFrame(table).write_csv(folder / "decisions.csv", float_precision=4)
 
 
-def repeated(example, folder, times, renumbered=None):
+def repeated(folder, example, times, renumbered=None):
     """An example table many times over. The column `renumbered` tells the copies apart."""
     table = pd.read_csv(Path(__file__).parents[1] / "examples" / example)
     copies = [

@@ -9,11 +9,12 @@ RUN python3 -m venv /opt/uv \
  && /opt/uv/bin/pip install --no-cache-dir uv \
  && /opt/uv/bin/uv sync --frozen --no-dev --no-install-project
 COPY . .
-# Compile the replay now, into a cache that whoever owns results/ can use.
+# Compile the replays now, into a cache that whoever owns results/ can use.
 ENV XDG_CACHE_HOME=/opt/cache
 RUN /opt/uv/bin/uv sync --frozen --no-dev \
  && harvest nginx evaluate examples/access.log.gz --conf examples/nginx.conf \
         --estimator replay --estimator ips >/dev/null \
+ && harvest redis evaluate examples/cache.csv.gz --maxmemory 8mb --no-curve >/dev/null \
  && chmod -R a+rwX /opt/cache
 WORKDIR /
 ENTRYPOINT ["sh", "/opt/harvest/harness/entrypoint.sh"]

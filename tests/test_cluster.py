@@ -12,6 +12,7 @@ from distributed import Client
 
 import harvest
 from harvest import InputError, dask_cluster
+from harvest.learners.balancing import search
 from harvest.logs import sources
 from harvest.parallel import in_parallel
 from harvest.testbed.processes import free_port
@@ -78,6 +79,7 @@ def test_a_balancer_learns_the_same_policy_though_a_worker_is_killed(
     cluster, examples, monkeypatch
 ):
     monkeypatch.setattr(sources, "BLOCK_BYTES", 200_000)
+    monkeypatch.setattr(search, "REPLAYS", 300)
     address, client, workers = cluster
 
     def learn():
@@ -86,7 +88,7 @@ def test_a_balancer_learns_the_same_policy_though_a_worker_is_killed(
 
     def kill_midway(before):
         deadline = time.monotonic() + 120
-        while tasks_done(client) < before + 200 and time.monotonic() < deadline:
+        while tasks_done(client) < before + 120 and time.monotonic() < deadline:
             time.sleep(0.05)
         workers[0].kill()
 

@@ -33,6 +33,10 @@ def access_log(path):
     return harvest.nginx.inspect(path, conf=CONF).summary()
 
 
+def replayed(path):
+    return harvest.nginx.evaluate(path, conf=CONF, policies=["peak_ewma"]).summary()
+
+
 def config(path):
     read_config(path)
     (path.parent / "access.log").write_bytes(example("examples/access.log.gz"))
@@ -56,6 +60,7 @@ def policy(path):
 
 READERS = {
     "access log": (access_log, example("examples/access.log.gz")),
+    "replayed log": (replayed, example("examples/access.log.gz", 45)),
     "nginx.conf": (config, CONF.read_bytes()),
     "decisions": (decisions, example("examples/decisions.csv")),
     "JSON Lines": (decisions, b'{"action":"a","cost":1,"p":0.5,"c":{"x":2}}\n{"action":"b","cost":2,"p":0.5,"c":{"x":3}}\n' * 3),
@@ -76,13 +81,13 @@ ODD = [
     b'"', b"'", b",", b";", b"\t", b"\n", b"\r", b"\0", b"\xff", b"\\", b"{", b"}", b"[]", b"|", b":",
     b"$", b"#", b"*", b"^a$", b"%", b"\x1b[2J", "٣é\u2028".encode(), b"2026-02-30 25:00", b"1,5", b"yes",
 ]  # fmt: skip
-edits = st.lists(st.tuples(st.floats(0, 0.999), st.sampled_from(["token", "every", "insert", "cut"]), st.sampled_from(ODD) | st.binary(max_size=6)), min_size=1, max_size=3)  # fmt: skip
+edits = st.lists(st.tuples(st.integers(0, 9999), st.sampled_from(["token", "every", "insert", "cut"]), st.sampled_from(ODD) | st.binary(max_size=6)), min_size=1, max_size=3)  # fmt: skip
 
 
 def damaged(text, edits):
     for where, how, odd in edits:
         tokens = re.split(rb"([\w.]+)", text)
-        place = min(int(where * len(tokens)) | 1, len(tokens) - 1)
+        place = min(where * 7919 % len(tokens) | 1, len(tokens) - 1)
         before, after = b"".join(tokens[:place]), b"".join(tokens[place + 1 :])
         text = {
             "token": before + odd + after,
@@ -101,6 +106,7 @@ def test_the_sound_sample_is_read(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", READERS)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @settings(max_examples=25)
 @given(edits=edits)
 def test_any_damage_gives_a_result_or_a_message(name, tmp_path_factory, edits):

@@ -27,7 +27,7 @@ class Trial:
 
     def of_logged_action(self, table: np.ndarray) -> np.ndarray:
         """One flat index is several times as fast as a pair, whichever way the table lies."""
-        if table.strides[0] == 0:
+        if table.strides[0] == 0 and len(table):
             return table[0].take(self.action)
         rows, width = table.shape
         by_column = table.flags.f_contiguous

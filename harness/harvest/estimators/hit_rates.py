@@ -130,7 +130,12 @@ def _verdict(trace: Trace, outcome: Outcome, skipped: int) -> dict[str, str]:
 
 
 def _scale_to_match(
-    replay: Replay, policy: Evictor, known: dict[float, float], target: float, skipped: int, steps: int
+    replay: Replay,
+    policy: Evictor,
+    known: dict[float, float],
+    target: float,
+    skipped: int,
+    steps: int,
 ) -> float:
     """Draws a line between the nearest points of the curve, and tries where it meets the target."""
     rates = {0.0: 0.0} | known

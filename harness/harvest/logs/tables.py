@@ -24,6 +24,7 @@ Source = Union[str, Path, "pd.DataFrame"]
 
 SEPARATORS = ",;\t|"
 MOST_COLUMNS = 5000
+LARGEST = 1e100
 ROWS_TO_FIND_DECIMAL = 5000
 MISSING = ["", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
 
@@ -76,14 +77,14 @@ class Table:
         return self.cells[name].replace_strict(old, new, default=None, return_dtype=pl.String)
 
     def numbers(self, name: str) -> pl.Series:
-        """Null where a cell is not a finite number."""
+        """Null where a cell is not a number, or is too large to square."""
         column = self.cells[name]
         if column.dtype == pl.String:
             column = self._parse(column)
         elif not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
             column = column.clear(len(column)).cast(pl.Null)
         column = column.cast(pl.Float64)
-        return column.set(~column.is_finite().fill_null(True), None)
+        return column.set(~(column.abs() < LARGEST).fill_null(True), None)
 
     def missing(self, name: str) -> pl.Series:
         column = self.cells[name]

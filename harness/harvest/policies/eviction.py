@@ -157,8 +157,8 @@ def choose(cache: Cache, start: float, stride: float, tie: float) -> tuple[int, 
     _sum_terms(state, count)
     best, lowest = 0, scores[0]
     for index in range(1, count):
-        lower = scores[index] < lowest
-        best, lowest = index if lower else best, scores[index] if lower else lowest
+        if scores[index] < lowest:
+            best, lowest = index, scores[index]
     if state.sweeps:
         return items[slots[best]].key, 1.0
     ties = 1
@@ -177,14 +177,14 @@ def _sum_terms(state: Record, count: int) -> None:
         for index in range(count):
             state.products[index] = state.weights[term]
         for feature in state.features[term, : state.factors[term]]:
-            values, products = state.counters[feature % _COUNTERS], state.products
-            if feature < _COUNTERS:
-                for index in range(count):
-                    products[index] *= values[index]
-            else:
-                for index in range(count):
-                    value = np.uint64(values[index])
-                    products[index] *= _LOGS[value] if value < len(_LOGS) else math.log1p(value)
+            for index in range(count):
+                value = state.counters[feature % _COUNTERS, index]
+                if feature < _COUNTERS:
+                    state.products[index] *= value
+                else:
+                    state.products[index] *= (
+                        _LOGS[value] if value < len(_LOGS) else math.log1p(value)
+                    )
         for index in range(count):
             state.scores[index] += state.products[index]
 

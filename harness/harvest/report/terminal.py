@@ -23,7 +23,9 @@ def print_tables(tables: Sequence[Table]) -> None:
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for index, heading in enumerate(table.header):
             wordy = index in table.wordy
-            grid.add_column(heading, justify="left" if wordy else "right", overflow="fold")
+            grid.add_column(
+                printable(heading), justify="left" if wordy else "right", overflow="fold"
+            )
         for row in table.rows:
             grid.add_row(*map(printable, row))
         if table.rows:

@@ -3,7 +3,9 @@
 Each sender takes every Nth step. They start together, when the last is ready.
 """
 
+import atexit
 import json
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -75,7 +77,8 @@ class _Coordinator:
         while self.runner.worker_count == self.senders:
             gevent.sleep(0.5)
         if len(self.results) < self.senders:
-            print("A Locust worker went away.")
+            # Last of all, since the harness quotes the end of the output.
+            atexit.register(print, "A Locust worker went away.", file=sys.stderr)
             self._end(1)
 
     def _end(self, status: int) -> None:
