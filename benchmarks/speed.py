@@ -2,8 +2,8 @@
 
     uv run --group peers benchmarks/speed.py [--only WORDS] [--growth]
 
-It needs GoAccess, and 5 GB in the temporary folder. `--growth` times the large inputs beside ones
-ten times their size, 500 servers and 10 million keys; that needs 30 GB there and 16 GB of memory.
+It needs GoAccess, GNU time, and 5 GB in the temporary folder. `--growth` times inputs of ten
+times the size, with 500 servers and with 10 million keys. That needs 45 GB, and 16 GB of memory.
 """
 
 import argparse
@@ -243,9 +243,9 @@ WARM, SCRATCH = set(), tempfile.TemporaryDirectory(prefix="harvest-")
 print(f"{'Work':16}{'Input':32}{'Command s':>9}{'GB':>7}{'API s':>9}")
 with SCRATCH:
     if given.growth:
-        access_logs([(5_000_000, 8), (50_000_000, 8), (5_000_000, 500)], "inspect")
-        access_logs([(10_000_000, 8), (100_000_000, 8), (5_000_000, 500)], "evaluate")
-        traces([(10_000_000, 1_000_000), (100_000_000, 10_000_000)])
+        access_logs([(50_000_000, 8), (5_000_000, 500)], "inspect")
+        access_logs([(100_000_000, 8), (5_000_000, 500)], "evaluate")
+        traces([(100_000_000, 10_000_000)])
         sys.exit()
     measure("--help", "", nowhere, most=(0.3, 2))
     if seconds := access_logs([(10_000, 8), (5_000_000, 8)], "inspect"):

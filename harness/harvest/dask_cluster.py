@@ -39,15 +39,15 @@ class Cluster:
     def close(self) -> None:
         self.client.close()
 
-    def send(self, function: Callable[[Any], Any]) -> Future:
+    def send(self, function: Callable[[Any], Any]) -> Future[Any]:
         """As a task, which the scheduler can run again. Scattered data dies with its worker."""
         return self._submit(partial(cloudpickle.loads, cloudpickle.dumps(function)))
 
-    def start(self, function: Future, item: object) -> Future:
+    def start(self, function: Future[Any], item: object) -> Future[Any]:
         # Inside a partial, Dask does not search the item for its own keys and collections.
         return self._submit(partial(_apply, item), function)
 
-    def wait(self, job: Future) -> Any:
+    def wait(self, job: Future[Any]) -> Any:
         with self._explained():
             while True:
                 try:
@@ -55,10 +55,10 @@ class Cluster:
                 except TimeoutError:
                     self._await_threads()
 
-    def _submit(self, task: Callable[..., Any], *arguments: Future) -> Future:
+    def _submit(self, task: Callable[..., Any], *arguments: Future[Any]) -> Future[Any]:
         with self._explained(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            job: Future = self.client.submit(task, *arguments, pure=False)
+            job: Future[Any] = self.client.submit(task, *arguments, pure=False)
             return job
 
     def _await_threads(self) -> int:

@@ -16,7 +16,7 @@ class Trial:
 
     def __init__(self, action: np.ndarray, propensity: Floats, target: Floats) -> None:
         self.action, self.propensity, self.target = action, propensity, target
-        self.weight = self.of_logged_action(target) / propensity
+        self.weight: Floats = self.of_logged_action(target) / propensity
         self.total = float(self.weight.sum())
         self.squares = float(np.einsum("i,i", self.weight, self.weight))
 
@@ -28,12 +28,12 @@ class Trial:
     def of_logged_action(self, table: np.ndarray) -> np.ndarray:
         """One flat index is several times as fast as a pair, whichever way the table lies."""
         if table.strides[0] == 0 and len(table):
-            return table[0].take(self.action)
+            return np.asarray(table[0].take(self.action))
         rows, width = table.shape
         by_column = table.flags.f_contiguous
         place = np.arange(rows) if by_column else np.arange(0, rows * width, width)
         place += self.action * rows if by_column else self.action
-        return table.ravel("F" if by_column else "C").take(place)
+        return np.asarray(table.ravel("F" if by_column else "C").take(place))
 
 
 # Called only by the estimators that need a predicted cost for each decision and action.

@@ -76,8 +76,8 @@ class OffPolicy:
     def _gap(self, trial: Trial) -> str | None:
         """Why the log says nothing of some of the target's choices, if so."""
         count, stray = len(trial.action), np.zeros(len(self._taken))
-        for action, rows in self._impossible.items():
-            stray[action] = trial.target[rows, action].sum() / count
+        for column, rows in self._impossible.items():
+            stray[column] = trial.target[rows, column].sum() / count
         for action in np.flatnonzero((stray > 0) & ~self._taken):
             return f"the log never took {self.decisions.actions[action]}."
         if stray.sum() > (STRAY_SHARE if self.propensities.source == "regression" else 0):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -75,7 +76,7 @@ class Distribution:
         outcomes, beyond = self.outcomes, self.outcomes.values > value
         terms = estimate(
             self.trial,
-            beyond,
+            cast(Floats, beyond),
             lambda: outcomes.cell_means(outcomes.logged_cells[beyond]).take(outcomes.cells.T).T,
         )
         half = half_width(terms) + (

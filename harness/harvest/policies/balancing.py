@@ -70,14 +70,15 @@ def score(program: Program, memory: Floats, request: int, now: float) -> None:
             since = now - memory[server, ENDED_AT]
             memory[server, FAILING] = _faded(memory[server, FAILURES], since)
     for term in range(len(terms)):
-        value, server, past = terms[term, 0], np.uintp(terms[term, 1]), terms[term, 2]
+        # numba need not test an unsigned index for a minus sign.
+        value, row, past = terms[term, 0], np.uintp(terms[term, 1]), terms[term, 2]
         if past >= 0:
-            value *= max(memory[server, CONNECTIONS] - past, 0)
+            value *= max(memory[row, CONNECTIONS] - past, 0)
         for place in range(3, terms.shape[1]):
             if terms[term, place] == ONE:
                 break
-            value *= memory[server, np.uintp(terms[term, place])]
-        memory[server, SCORE] += value
+            value *= memory[row, np.uintp(terms[term, place])]
+        memory[row, SCORE] += value
 
 
 @inlined

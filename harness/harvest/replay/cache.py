@@ -137,7 +137,7 @@ class Replay:
             TABLE_ENTRY * memory.as_redis,
             not memory.as_redis,
         )
-        space = new_keyspace(keys, self.seed)
+        space = new_keyspace(keys, self.seed, samples_all=settings["kind"] == _STOCK)
         return _Server(
             settings, space, cache, stock.new_stock(name, self.config, self.trace.start), oracle
         )
@@ -159,7 +159,8 @@ def _run(
     settings, space = server.settings, server.space
     reads = watched = cycle = 0
     for row in range(len(events)):
-        event, key, now = events[row], keys[row], times[row]
+        # numba need not test an unsigned index for a minus sign.
+        event, key, now = events[row], np.uint32(keys[row]), times[row]
         held, soon = space.held[key], keys[min(row + LOOK_AHEAD, len(keys) - 1)]
         prefetch(space.held, soon)
         prefetch(server.cache.keys, soon if settings.kind == _FILE else 0)
@@ -226,12 +227,15 @@ def _evict(server: _Server, row: int, now: float) -> bool:
     if settings.full_at < 0:
         settings.full_at = row
     if settings.kind == _FILE:
-        victim = eviction.choose(server.cache, draw(space), draw(space), draw(space))[0]
+        draws = (0.0, 0.0, 0.0)
+        if not server.cache.state.sweeps:
+            draws = draw(space), draw(space), draw(space)
+        victim = eviction.choose(server.cache, *draws)[0]
     elif settings.kind == _STOCK:
         victim = stock.choose(server.stock, space, now)
     else:
         victim = belady.choose(server.oracle, space, row)
-    _drop(server, victim)
+    _drop(server, np.uint32(victim))
     return True
 
 

@@ -203,7 +203,7 @@ def _pool_sizes(servers: Sequence[Beliefs]) -> list[Beliefs]:
     shares = [own.support / own.support.sum() for own in servers]
     everyone = np.bincount(place, np.concatenate(shares))
 
-    def likeness(mine: Floats, theirs: Floats, belief: Floats) -> Floats:
+    def likeness(mine: Floats, theirs: Floats, belief: np.ndarray) -> Floats:
         return np.asarray(np.exp(-(((mine[:, None] - theirs) / SIZE_SPREAD) ** 2) / 2) @ belief)
 
     pooled = []

@@ -13,19 +13,20 @@ ALL, VOLATILE = 0, 1
 HELD = np.dtype(
     [("deadline", "f8"), ("charge", "i8"), ("slots", "i4", 2), ("stamp", "i4"), ("counter", "i4")]
 )
-TOTALS = np.dtype([("random", "u8"), ("bytes", "i8"), ("counts", "i8", 2)])
+TOTALS = np.dtype([("random", "u8"), ("bytes", "i8"), ("counts", "i8", 2), ("samples_all", "?")])
 
 
 class Keyspace(NamedTuple):
-    """`members` lists ALL the keys, and the VOLATILE ones, which have a deadline."""
+    """`members` lists the VOLATILE keys, which have a deadline, and ALL if those are sampled."""
 
     totals: Record
     held: np.ndarray
     members: np.ndarray
 
 
-def new_keyspace(keys: int, seed: int) -> Keyspace:
+def new_keyspace(keys: int, seed: int, samples_all: bool) -> Keyspace:
     totals = np.zeros(1, TOTALS)[0]
+    totals["samples_all"] = samples_all
     totals["random"] = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
     return Keyspace(totals, np.zeros(keys, HELD), np.zeros((2, keys + 1), np.int32))
 
@@ -60,7 +61,8 @@ def join(space: Keyspace, group: int, key: int) -> None:
 def leave(space: Keyspace, group: int, key: int) -> None:
     slot = space.held[key].slots[group]
     if slot:
-        last = space.members[group, space.totals.counts[group]]
-        space.members[group, slot], space.held[last].slots[group] = last, slot
+        if group == VOLATILE or space.totals.samples_all:
+            last = space.members[group, space.totals.counts[group]]
+            space.members[group, slot], space.held[last].slots[group] = last, slot
         space.held[key].slots[group] = 0
         space.totals.counts[group] -= 1

@@ -86,9 +86,11 @@ class _Coordinator:
         gevent.spawn(self.runner.quit)
 
 
-@events.init.add_listener
 def _join(environment: Any, **_: Any) -> None:
     if not isinstance(environment.runner, MasterRunner):
         environment.runner.register_message("start", lambda msg, **_: _START.set(msg.data))
     if not isinstance(environment.runner, WorkerRunner):
         _Coordinator(environment)
+
+
+events.init.add_listener(_join)
