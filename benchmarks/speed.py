@@ -34,10 +34,10 @@ from harvest.testbed.scenario import Proxy
 HERE = Path(__file__).parent
 HARVEST = Path(sys.executable).with_name("harvest")
 OBP = "uv run -q --isolated --no-project --python 3.10 --with obp --with matplotlib<3.9 python"
-# GoAccess keeps only its panels of requests and status codes, as inspect has classes and errors.
+# GoAccess keeps only its panel of status codes.
 UNWANTED_PANELS = (
-    "VISITORS REQUESTS_STATIC NOT_FOUND HOSTS OS BROWSERS VISIT_TIMES VIRTUAL_HOSTS REFERRERS "
-    "REFERRING_SITES KEYPHRASES REMOTE_USER CACHE_STATUS GEO_LOCATION MIME_TYPE TLS_TYPE"
+    "VISITORS REQUESTS REQUESTS_STATIC NOT_FOUND HOSTS OS BROWSERS VISIT_TIMES VIRTUAL_HOSTS "
+    "REFERRERS REFERRING_SITES KEYPHRASES REMOTE_USER CACHE_STATUS GEO_LOCATION MIME_TYPE TLS_TYPE"
 )
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -68,15 +68,21 @@ def measure(work, size, make, arguments="", call=None, most=None):
     """
     if given.only not in work:
         return None
-    os.chdir(folder := make())
-    run = partial(process, [HARVEST, *work.split(), *arguments.split()], folder)
+
+    def run():
+        return process([HARVEST, *work.split(), *arguments.split()], make())
+
+    def run_api():
+        os.chdir(make())
+        return seconds_of(call)
+
     seconds, memory = run()
     if seconds < 6 or (work not in WARM and not given.growth):
         seconds, memory = np.median([run() for _ in range(3)], axis=0)
     WARM.add(work)
     api = "–"
     if call and not given.growth:
-        api = f"{min(seconds_of(call) for _ in range(2 if seconds < 6 else 1)):.2f}"
+        api = f"{min(run_api() for _ in range(2 if seconds < 6 else 1)):.2f}"
     print(f"{work:16}{size:32}{seconds:9.2f}{memory:7.2f}{api:>9}", flush=True)
     if most:
         judge(f"  at most {most[0]} s and {most[1]} GB", seconds <= most[0] and memory <= most[1])
@@ -94,13 +100,16 @@ def against(peer, ratio, least):
 
 @cache
 def folder_with(write, *arguments):
-    folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
-    write(folder, *arguments)
+    write(folder := empty_folder(), *arguments)
     return folder
 
 
 def of(write, *arguments):
     return partial(folder_with, write, *arguments)
+
+
+def empty_folder():
+    return Path(tempfile.mkdtemp(dir=SCRATCH.name))
 
 
 def nowhere():
@@ -171,10 +180,10 @@ def deployments():
             with read_by_a_client(port):
                 capture = partial(harvest.redis.capture, server, "trace.csv", seconds=1)
                 arguments = f"{server} --out trace.csv --seconds 1"
-                measure("redis capture", "1 s of reads", nowhere, arguments, capture)
+                measure("redis capture", "1 s of reads", empty_folder, arguments, capture)
     run = partial(harvest.run, ["machine-health"], quick=True)
     measure("run machine-health", "", nowhere, "--quick", run)
-    if Path(folder := "results/machine-health/latest").exists():
+    if (nowhere() / (folder := "results/machine-health/latest")).exists():
         measure("report", "that run", nowhere, folder, partial(harvest.report_run, folder))
 
 

@@ -13,4 +13,6 @@ def test_imports_point_up(layer):
     later = "|".join(LAYERS[LAYERS.index(layer) + 1 :]) or "nothing"
     files = list((Path(harvest.__file__).parent / layer).rglob("*.py"))
     assert files
-    assert [f.name for f in files if re.search(rf"(from|import) harvest\.({later})\b", f.read_text())] == []
+    assert [
+        f.name for f in files if re.search(rf"(from|import) harvest\.({later})\b", f.read_text())
+    ] == []
