@@ -97,7 +97,7 @@ class Distribution:
         return float(outcomes.values[outcomes.order[min(int(place), len(outcomes.values) - 1)]])
 
     def _mass(self, rows: np.ndarray) -> Floats:
-        weight = self.trial.weight[rows]
+        weight: Floats = self.trial.weight[rows]
         if self.estimator in ("dm", "dr"):
             modelled = self.of_cell[self.outcomes.logged_cells[rows]]
             return np.asarray(modelled + weight * (self.estimator == "dr"))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -160,7 +160,8 @@ def _run(
     reads = watched = cycle = 0
     for row in range(len(events)):
         # numba need not test an unsigned index for a minus sign.
-        event, key, now = events[row], np.uint32(keys[row]), times[row]
+        key: Any = np.uint32(keys[row])
+        event, now = events[row], times[row]
         held, soon = space.held[key], keys[min(row + LOOK_AHEAD, len(keys) - 1)]
         prefetch(space.held, soon)
         prefetch(server.cache.keys, soon if settings.kind == _FILE else 0)
@@ -235,7 +236,8 @@ def _evict(server: _Server, row: int, now: float) -> bool:
         victim = stock.choose(server.stock, space, now)
     else:
         victim = belady.choose(server.oracle, space, row)
-    _drop(server, np.uint32(victim))
+    key: Any = np.uint32(victim)
+    _drop(server, key)
     return True
 
 
