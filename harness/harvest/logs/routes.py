@@ -74,7 +74,9 @@ def find_routes(log: UpstreamLog, requests: pl.DataFrame) -> tuple[list[Route], 
     """The routes in the order that Nginx must try them, and the place among them of each of the
     `requests`, by its `class` and `target`."""
     bare = pl.col("target").str.extract(r"^(?:[A-Za-z]+://[^/]*)?(/[^?#]*)").fill_null("/")
-    table = requests.select(path=bare, template=pl.col("class").str.extract("^[^ ]+ (/.*)$"))
+    table = requests.select(
+        path=bare, template=pl.col("class").cast(pl.String).str.extract("^[^ ]+ (/.*)$")
+    )
     homes = _homes(log)
     paths = {path: re.sub("/+", "/", unquote(path)) for path in table["path"].unique()}
     served = {path: _serving(plain, homes) for path, plain in paths.items()}

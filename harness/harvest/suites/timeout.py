@@ -84,7 +84,11 @@ def analyse(folder: Path, quick: bool) -> Findings:
         counted = requests.filter(
             pl.col("arrival") >= pl.col("arrival").min() + 1000 * scenario.warmup
         )
-        resent += int(requests.filter(pl.col("class").str.starts_with("POST"))["retries"].sum())
+        resent += int(
+            requests.filter(pl.col("class").cast(pl.String).str.starts_with("POST"))[
+                "retries"
+            ].sum()
+        )
         label = f"{row['policy'].capitalize()}\n({counted['failed'].to_numpy().mean():.0%} fail)"
         latencies[label] = counted["latency"].to_numpy()
         extra = {"online_extra_load": counted["retries"].mean(), "requests": len(counted)}
