@@ -15,6 +15,13 @@ settings.load_profile("seeded")
 HARVEST = str(Path(sys.executable).with_name("harvest"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "testbed" in item.fixturenames or item.path.parent.name in ("suites", "module"):
+            item.add_marker("live")
+
+
 @pytest.fixture(scope="session")
 def testbed(tmp_path_factory):
     with open_testbed(tmp_path_factory.getbasetemp(), "native") as opened:
