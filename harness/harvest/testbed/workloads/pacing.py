@@ -16,9 +16,9 @@ class Pacer:
         self.lags: list[float] = []
 
     def __iter__(self) -> Iterator[int]:
-        # Collections over thousands of waiting greenlets would stall the schedule.
+        # Only the newest garbage is collected, and often: a long collection stalls the schedule.
         gc.freeze()
-        gc.set_threshold(200_000)
+        gc.set_threshold(5000, 10**9)
         start, next_report = time.monotonic() + self.start - time.time(), 0.0
         for step in self.steps:
             if (early := start + self.deadlines[step] - time.monotonic()) > 0:
