@@ -77,7 +77,7 @@ def measure(work, size, make, arguments="", call=None, most=None):
         return seconds_of(call)
 
     seconds, memory = run()
-    if seconds < 6 or (work not in WARM and not given.growth):
+    if (seconds < 15 or work not in WARM) and not given.growth:
         seconds, memory = np.median([run() for _ in range(3)], axis=0)
     WARM.add(work)
     api = "–"
@@ -101,6 +101,7 @@ def against(peer, ratio, least):
 @cache
 def folder_with(write, *arguments):
     write(folder := empty_folder(), *arguments)
+    os.sync()
     return folder
 
 
