@@ -14,7 +14,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 # numba notices a change to a function's own file, and not to the files whose code it calls.
 _CALLED_FROM_OTHER_FILES = (
     *(f"policies/{name}.py" for name in ("balancing", "eviction", "layers", "reuse")),
-    *(f"replay/{name}.py" for name in ("belady", "keyspace", "migration", "models", "stock")),
+    *(f"replay/{name}.py" for name in ("heaps", "migration", "models")),
+    *(f"replay/{name}.py" for name in ("belady", "keyspace", "stock")),
 )
 _FOLDER = (
     CACHE / f"numba-{digest(Path(__file__).parent / name for name in _CALLED_FROM_OTHER_FILES)}"

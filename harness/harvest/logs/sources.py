@@ -72,7 +72,7 @@ def joined(blocks: Iterable[Block]) -> Block:
 
 
 def occurrences(text: bytes, character: bytes) -> int:
-    """Ten times as fast as bytes.count."""
+    """Unlike bytes.count, this runs on vectors and lets other threads run."""
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(character)))
 
 

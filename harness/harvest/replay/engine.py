@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from harvest.arrays import Floats
-from harvest.compiled import compiled, inlined
+from harvest.compiled import compiled
 from harvest.policies.balancing import COLUMNS, CONNECTIONS, choose, draws_needed, observe
 from harvest.policies.programs import Program
+from harvest.replay.heaps import drop_first, insert, power_of_two, tournament, update_tournament
 from harvest.replay.models import (
     CEILING,
     CORES,
@@ -122,62 +123,6 @@ def no_failures(servers: int) -> Failures:
     return Failures(*(np.zeros((servers, width)) for width in (1, 1, 2, 2)))
 
 
-@inlined
-def _insert(
-    finish: Floats, holder: np.ndarray, server: int, count: int, due: float, request: int
-) -> None:
-    """Into a server's heap of `count` active requests."""
-    while count > 0 and finish[server, (count - 1) // 2] > due:
-        parent = (count - 1) // 2
-        finish[server, count], holder[server, count] = (
-            finish[server, parent],
-            holder[server, parent],
-        )
-        count = parent
-    finish[server, count], holder[server, count] = due, request
-
-
-@inlined
-def _drop_first(finish: Floats, holder: np.ndarray, server: int, left: int) -> None:
-    due, request, place = finish[server, left], holder[server, left], 0
-    while 2 * place + 1 < left:
-        child = 2 * place + 1
-        if child + 1 < left and finish[server, child + 1] < finish[server, child]:
-            child += 1
-        if finish[server, child] >= due:
-            break
-        finish[server, place], holder[server, place] = finish[server, child], holder[server, child]
-        place = child
-    finish[server, place], holder[server, place] = due, request
-
-
-@inlined
-def _power_of_two(least: int) -> int:
-    power = 1
-    while power < least:
-        power *= 2
-    return power
-
-
-@compiled
-def _tournament(width: int) -> np.ndarray:
-    """A tree over the servers, in which each node names the one below it that is due first."""
-    leaves = _power_of_two(width)
-    tree = np.minimum(np.arange(2 * leaves) - leaves, width - 1)
-    for node in range(leaves - 1, 0, -1):
-        tree[node] = tree[2 * node]
-    return tree
-
-
-@inlined
-def _update_tournament(tree: np.ndarray, due: Floats, server: int) -> None:
-    node = (len(tree) // 2 + server) // 2
-    while node > 0:
-        left, right = np.uintp(tree[2 * node]), np.uintp(tree[2 * node + 1])
-        tree[node] = right if due[right] < due[left] else left
-        node //= 2
-
-
 @compiled
 def replay(
     requests: Requests,
@@ -203,9 +148,9 @@ def replay(
     speed, due = np.ones(width), np.full(width, np.inf)
     active, entered, begun = np.zeros((3, width), np.int64)
     finish, holder = np.empty((width, room)), np.empty((width, room), np.int64)
-    ring = _power_of_two(room)
+    ring = power_of_two(room)
     queue, queue_work = np.empty((width, ring), np.int64), np.empty((width, ring))
-    all_active, soonest = 0, _tournament(width)
+    all_active, soonest = 0, tournament(width)
 
     # What Nginx's workers know.
     memories, turns = np.zeros((workers, COLUMNS, width)), np.zeros(workers, np.int64)
@@ -231,7 +176,7 @@ def replay(
             request, freed = holder[server, 0], server
             active[server] -= 1
             all_active -= 1
-            _drop_first(finish, holder, server, active[server])
+            drop_first(finish, holder, server, active[server])
             ending = ANSWERED if sent_to[request] == server else -1
         elif now == next_change:
             freed = int(changes[changed, 1])
@@ -360,7 +305,7 @@ def replay(
                 slot = begun[server] & (ring - 1)
                 wait = bottleneck[1] * max(0.0, all_active - bottleneck[0])
                 done = served[server] + max(queue_work[server, slot], 0.0) + wait
-                _insert(finish, holder, server, active[server], done, queue[server, slot])
+                insert(finish, holder, server, active[server], done, queue[server, slot])
                 begun[server] += 1
                 active[server] += 1
                 all_active += 1
@@ -372,4 +317,4 @@ def replay(
                 if moving
                 else np.inf
             )
-            _update_tournament(soonest, due, server)
+            update_tournament(soonest, due, server)

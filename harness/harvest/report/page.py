@@ -21,13 +21,16 @@ _templates = jinja2.Environment(
 
 
 def write_page(
-    path: Path, sections: Sequence[Findings], facts: Mapping[str, object]
+    path: Path,
+    sections: Sequence[Findings],
+    facts: Mapping[str, object],
+    failure: str | None = None,
 ) -> dict[str, str]:
     """Return each plot's SVG by name, for a caller that keeps them as files too."""
     drawings = {plot.name: plots.svg(plot) for section in sections for plot in section.plots}
     images = {name: base64.b64encode(text.encode()).decode() for name, text in drawings.items()}
     page = _templates.get_template("page.html.j2").render(
-        sections=sections, facts=facts, images=images, checks_table=checks_table
+        sections=sections, facts=facts, failure=failure, images=images, checks_table=checks_table
     )
     write_whole(path, page)
     return drawings

@@ -94,8 +94,8 @@ def publish(folder: Path, findings: Mapping[str, Findings], manifest: Manifest) 
     for name in findings:
         write_whole(folder / f"{name}.csv", done.table(name).map(_inert).to_csv(index=False))
     facts = manifest.model_dump(include={"started", "seed", "quick", "runtime"}) | manifest.versions
-    facts |= {"failure": done.failure} if done.failure else {}
-    for name, drawing in write_page(folder / "report.html", [*findings.values()], facts).items():
+    drawings = write_page(folder / "report.html", [*findings.values()], facts, done.failure)
+    for name, drawing in drawings.items():
         write_whole(folder / f"{name}.svg", drawing)
     return done
 
