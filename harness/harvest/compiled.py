@@ -32,7 +32,7 @@ def hot(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """A helper of `hot` loops. Only compiled code should call it."""
+    """A helper that becomes part of a compiled loop. Called from Python, it is not compiled."""
     return register_jitable(forceinline=True, _nrt=False, error_model="numpy")(function)
 
 

@@ -16,6 +16,8 @@ from harvest.replay.stock import POLICIES
 SCALES = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4)
 # Past this many events for all the policies, the curve has only the two that `saving` compares.
 EVENTS_FOR_WHOLE_CURVE = 10_000_000
+# Further replays, to close in on the memory that `saving` reports.
+STEPS_IF_SHORT, STEPS_IF_LONG = 3, 1
 # A figure may rest this far on a cache that is still filling, or on sizes that were guessed.
 MOST_DOUBTFUL = 0.1
 
@@ -95,9 +97,8 @@ def estimate(
         rates |= {at: run.hits[skipped:].mean() for at, run in zip(points, runs, strict=True)}
         if len(pair) == 2 and rates[pair[0], 1] > rates[pair[1], 1]:
             known = {scale: rate for (name, scale), rate in rates.items() if name == pair[0]}
-            scale = _scale_to_match(
-                replay, policies[pair[0]], known, rates[pair[1], 1], skipped, 3 if is_short else 1
-            )
+            target, steps = rates[pair[1], 1], STEPS_IF_SHORT if is_short else STEPS_IF_LONG
+            scale = _scale_to_match(replay, policies[pair[0]], known, target, skipped, steps)
             needed = memory.scaled(scale).size
             saving = Saving(pair[0], pair[1], needed, 1 - needed / memory.size)
 

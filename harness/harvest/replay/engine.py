@@ -135,10 +135,10 @@ def replay(
     # One function, because numba pays dearly to pass this many arrays between several.
     np.random.seed(seed)
     arrival, size, kind, route, idempotent, patience, decision, locations, stalls = requests
-    models, works, changes, bottleneck, most_open, proneness = servers
+    models, works, changes, bottleneck, room, proneness = servers
     chances, durations, counted, retried = failures
     rules, workers, limits = proxy
-    count, width, room = len(arrival), len(models), most_open
+    count, width = len(arrival), len(models)
     latency, failed = np.zeros(count), np.zeros(count, np.bool_)
     first_server, first_load = np.full(count, -1), np.zeros(count, np.int64)
     made, all_ejected = np.zeros(count, np.int32), 0
