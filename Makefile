@@ -15,6 +15,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 benchmark: setup
 	PATH="$$PWD/.tools/bin:$$PATH" uv run --frozen --group peers benchmarks/speed.py

@@ -1,7 +1,7 @@
 """generator.py WORKLOAD: records load patterns, then times test jobs under their replay.
 
-WORKLOAD is JSON, from harvest/testbed/site_workload.py. The patterns go to patterns.json, and each
-trial's seconds to each checkpoint to completions.json.
+WORKLOAD is JSON, from harvest/lab/migration/site_workload.py. The patterns go to patterns.json,
+and each trial's seconds to each checkpoint to completions.json.
 """
 
 import asyncio

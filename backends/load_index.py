@@ -1,6 +1,6 @@
 """A running site's load index, from a file that `harvest small train` wrote.
 
-This needs only the standard library. Its twin, for tables, is harvest/policies/load_index.py.
+This needs only the standard library. Its twin, for tables, is harvest/migration/load_index.py.
 """
 
 from collections.abc import Mapping, Sequence

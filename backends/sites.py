@@ -1,6 +1,6 @@
 """sites.py SPEC: sites that replay load patterns, report their indices to Nginx, and run its jobs.
 
-SPEC is JSON, from harvest/testbed/sites.py. The sites' time starts with the first request.
+SPEC is JSON, from harvest/lab/migration/sites.py. The sites' time starts with the first request.
 """
 
 import asyncio

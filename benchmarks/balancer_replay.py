@@ -5,10 +5,10 @@ import time
 import numpy as np
 import simpy
 
-from harvest.policies import catalogue
-from harvest.policies.programs import program_for
-from harvest.replay import engine
-from harvest.replay.models import ServerModel
+from harvest.balancing.policy import catalogue
+from harvest.balancing.policy.programs import program_for
+from harvest.balancing.sim import engine
+from harvest.balancing.sim.models import ServerModel
 
 WORKERS, UTILISATION = 4, 0.8
 
@@ -45,27 +45,27 @@ def with_harvest(arrival, size, slowness):
 
 
 def with_simpy(arrival, size, slowness):
-    world, latency = simpy.Environment(), []
-    pools, factors = [simpy.Resource(world, WORKERS) for _ in slowness], slowness.tolist()
+    upstream_model, latency = simpy.Environment(), []
+    pools, factors = [simpy.Resource(upstream_model, WORKERS) for _ in slowness], slowness.tolist()
     connections = [0] * len(pools)
 
     def request(server, work):
-        start = world.now
+        start = upstream_model.now
         with pools[server].request() as turn:
             yield turn
-            yield world.timeout(work * factors[server])
+            yield upstream_model.timeout(work * factors[server])
         connections[server] -= 1
-        latency.append(world.now - start)
+        latency.append(upstream_model.now - start)
 
     def clients():
         for turn, (moment, work) in enumerate(zip(arrival.tolist(), size.tolist(), strict=True)):
-            yield world.timeout(max(moment - world.now, 0))
+            yield upstream_model.timeout(max(moment - upstream_model.now, 0))
             fewest = min(connections)
             tied = [server for server, held in enumerate(connections) if held == fewest]
             server = tied[turn % len(tied)]
             connections[server] += 1
-            world.process(request(server, work))
+            upstream_model.process(request(server, work))
 
-    world.process(clients())
-    world.run()
+    upstream_model.process(clients())
+    upstream_model.run()
     return latency

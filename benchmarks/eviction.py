@@ -15,11 +15,11 @@ import libcachesim
 import numpy as np
 
 import harvest
-from harvest.learners.refinement import FREE_HISTORY, Knobs, adjusted
-from harvest.learners.reuse import fit_reuse, typical_residents
-from harvest.replay.cache import Replay
-from harvest.replay.memory import Memory
-from harvest.replay.stock import Config
+from harvest.eviction.learn.refinement import FREE_HISTORY, Knobs, adjusted
+from harvest.eviction.learn.reuse import fit_reuse, typical_residents
+from harvest.eviction.sim.cache import Replay
+from harvest.eviction.sim.memory import Memory
+from harvest.eviction.sim.stock import Config
 
 PEERS = ["LRU", "LFU", "ARC", "S3FIFO", "Sieve", "WTinyLFU", "GDSF", "Hyperbolic", "LHD"]
 OFFLINE = ["Belady", "BeladySize"]

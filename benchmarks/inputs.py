@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from harvest.logs.nginx_format import COMBINED
+from harvest.balancing.log.nginx_format import COMBINED
 
 ROWS = 1_000_000
 FORMAT = (

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from harvest.suites import truth
-from harvest.testbed.balancing import Deployment, measure
-from harvest.testbed.runtime import open_testbed
-from harvest.testbed.scenario import load_scenario, shipped_scenarios
+from harvest.lab.balancing import truth
+from harvest.lab.balancing.deployments import Deployment, measure
+from harvest.lab.balancing.scenario import load_scenario, shipped_scenarios
+from harvest.lab.runtime.testbed import open_testbed
 
 builds = {"stock": Path(sys.argv[1]).absolute(), "lua": None}
 scenarios = {name: load_scenario(name) for name in shipped_scenarios()}

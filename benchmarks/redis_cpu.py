@@ -21,9 +21,9 @@ import hiredis
 import redis
 
 from harvest import load_policy
-from harvest.policies import evictors
-from harvest.testbed import redis_server
-from harvest.testbed.runtime import open_testbed
+from harvest.eviction.policy import catalogue as evictors
+from harvest.lab.eviction import redis_server
+from harvest.lab.runtime.testbed import open_testbed
 
 HITS, VALUE = 0.8, bytes(200)
 READS_IN_ROUND = {1: 12_000, 16: 64_000}

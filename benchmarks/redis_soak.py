@@ -16,10 +16,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from harvest import load_policy
-from harvest.deploy.templates import SERVICES
-from harvest.policies import evictors
-from harvest.testbed.runtime import open_testbed
-from harvest.testbed.soak import soak
+from harvest.core.services import SERVICES
+from harvest.eviction.policy import catalogue as evictors
+from harvest.lab.eviction.soak import soak
+from harvest.lab.runtime.testbed import open_testbed
 
 FLAGS = "-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all"
 

@@ -25,11 +25,12 @@ import numpy as np
 import redis
 
 import harvest
-from harvest.policies import evictors
-from harvest.testbed import redis_server, servers
-from harvest.testbed.processes import free_port
-from harvest.testbed.runtime import open_testbed
-from harvest.testbed.scenario import Proxy
+from harvest.eviction.policy import catalogue as evictors
+from harvest.lab.balancing import servers
+from harvest.lab.balancing.scenario import Proxy
+from harvest.lab.eviction import redis_server
+from harvest.lab.runtime.processes import free_port
+from harvest.lab.runtime.testbed import open_testbed
 
 HERE = Path(__file__).parent
 HARVEST = Path(sys.executable).with_name("harvest")

@@ -9,5 +9,5 @@ trap 'kill $harness; wait $harness; exit $?' INT TERM
 wait $harness
 status=$?
 # A harness that stopped before it reached the supervisors has left them waiting.
-python3 /opt/harvest/harness/harvest/testbed/supervisor.py --dismiss /run/harvest/*.sock
+python3 /opt/harvest/harness/harvest/lab/runtime/supervisor.py --dismiss /run/harvest/*.sock
 exit $status

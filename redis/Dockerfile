@@ -10,5 +10,5 @@ RUN apt-get update \
  && apt-get install -y --no-install-recommends redis-server python3 \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /built /opt/harvest/redis
-COPY harness/harvest/testbed/supervisor.py /opt/harvest/
+COPY harness/harvest/lab/runtime/supervisor.py /opt/harvest/
 CMD ["python3", "/opt/harvest/supervisor.py", "/run/harvest/redis.sock"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from harvest.testbed.runtime import open_testbed
+from harvest.lab.runtime.testbed import open_testbed
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,10 +15,18 @@ settings.load_profile("seeded")
 HARVEST = str(Path(sys.executable).with_name("harvest"))
 
 
+def is_live_file(path):
+    return path.parent.name == "module" or path.stem in (
+        "test_suites",
+        "test_runs",
+        "test_breaking",
+    )
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "testbed" in item.fixturenames or item.path.parent.name in ("suites", "module"):
+        if "testbed" in item.fixturenames or is_live_file(item.path):
             item.add_marker("live")
 
 

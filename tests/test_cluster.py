@@ -11,11 +11,12 @@ import pytest
 from distributed import Client
 
 import harvest
-from harvest import InputError, dask_cluster
-from harvest.learners.balancing import search
-from harvest.logs import sources
-from harvest.parallel import in_parallel
-from harvest.testbed.processes import free_port
+from harvest import InputError
+from harvest.balancing.learn import search
+from harvest.core import dask_cluster
+from harvest.core.parallel import in_parallel
+from harvest.lab.runtime.processes import free_port
+from harvest.tables import sources
 
 DASK = Path(sys.executable).with_name("dask")
 

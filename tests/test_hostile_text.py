@@ -6,9 +6,9 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
+from harvest.balancing.learn import search
+from harvest.bandits import vowpal
 from harvest.cli.main import app
-from harvest.learners import vowpal
-from harvest.learners.balancing import search
 
 HOSTILE = "EVIL;}<script>|0:1:1'$x\x1b[2J"
 

@@ -3,20 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from harvest.errors import HarvestError, InputError, RunError
+from harvest.core.errors import HarvestError, InputError, RunError
 
 if TYPE_CHECKING:
     from harvest import nginx, redis, small
-    from harvest.decisions import decide, evaluate, train
-    from harvest.estimators.planning import plan
-    from harvest.logs.decisions import Columns
-    from harvest.logs.wait_columns import WaitColumns
-    from harvest.parallel import cluster
-    from harvest.policies.file import load_policy
+    from harvest.bandits.api import decide, evaluate, train
+    from harvest.bandits.decisions import Columns
+    from harvest.bandits.planning import plan
+    from harvest.core.parallel import cluster
+    from harvest.lab.folders import report_run
+    from harvest.lab.runs import run
+    from harvest.policies import load_policy
     from harvest.report.evaluation_page import write_report
-    from harvest.suites.folders import report_run
-    from harvest.suites.runs import run
-    from harvest.waiting import wait
+    from harvest.waiting.api import wait
+    from harvest.waiting.columns import WaitColumns
 
 __all__ = [
     "Columns", "HarvestError", "InputError", "RunError", "WaitColumns",
@@ -26,17 +26,17 @@ __all__ = [
 
 # Imported on first use, so that `harvest --help` does not wait for numpy.
 _HOMES = {
-    "Columns": "logs.decisions",
-    "WaitColumns": "logs.wait_columns",
-    "cluster": "parallel",
-    "decide": "decisions",
-    "evaluate": "decisions",
-    "load_policy": "policies.file",
-    "plan": "estimators.planning",
-    "report_run": "suites.folders",
-    "run": "suites.runs",
-    "train": "decisions",
-    "wait": "waiting",
+    "Columns": "bandits.decisions",
+    "WaitColumns": "waiting.columns",
+    "cluster": "core.parallel",
+    "decide": "bandits.api",
+    "evaluate": "bandits.api",
+    "load_policy": "policies",
+    "plan": "bandits.planning",
+    "report_run": "lab.folders",
+    "run": "lab.runs",
+    "train": "bandits.api",
+    "wait": "waiting.api",
     "write_report": "report.evaluation_page",
 }
 

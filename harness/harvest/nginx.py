@@ -5,27 +5,27 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harvest.estimators.inspection import Inspection, inspect_log
-from harvest.estimators.results import Evaluation
-from harvest.logs.faults import read_faults
-from harvest.logs.nginx import Logs, read_access_log
-from harvest.logs.tables import Source
-from harvest.logs.upstreams import one_upstream
-from harvest.progress import task
+from harvest.balancing.estimate.inspection import Inspection, inspect_log
+from harvest.balancing.log.access_log import Logs, read_access_log
+from harvest.balancing.log.faults import read_faults
+from harvest.balancing.log.upstreams import one_upstream
+from harvest.core.estimates import Evaluation
+from harvest.core.progress import task
+from harvest.tables.reader import Source
 
 if TYPE_CHECKING:
-    from harvest.deploy.exploration import explore as explore
-    from harvest.deploy.nginx_control import deploy as deploy
-    from harvest.deploy.nginx_export import export as export
-    from harvest.learners.balancing.training import Training
-    from harvest.timeouts import timeout as timeout
+    from harvest.balancing.deploy.control import deploy as deploy
+    from harvest.balancing.deploy.exploration import explore as explore
+    from harvest.balancing.deploy.export import export as export
+    from harvest.balancing.learn.training import Training
+    from harvest.timeouts.api import timeout as timeout
 
 # Imported on first use, so that inspecting a log does not wait for them.
 _HOMES = {
-    "deploy": "deploy.nginx_control",
-    "explore": "deploy.exploration",
-    "export": "deploy.nginx_export",
-    "timeout": "timeouts",
+    "deploy": "balancing.deploy.control",
+    "explore": "balancing.deploy.exploration",
+    "export": "balancing.deploy.export",
+    "timeout": "timeouts.api",
 }
 
 
@@ -65,9 +65,9 @@ def evaluate(
     The options are those of `harvest nginx evaluate`.
     """
     # Imported here, so that inspecting a log does not wait for numba.
-    from harvest.estimators.balancing import Study
-    from harvest.policies.specs import variables_in
-    from harvest.replay.incidents import scheduled
+    from harvest.balancing.estimate.study import Study
+    from harvest.balancing.fit.incidents import scheduled
+    from harvest.balancing.policy.specs import variables_in
 
     features = [*features, *variables_in(policies)]
     with task("Reading"):
@@ -94,7 +94,7 @@ def train(
 
     The options are those of `harvest nginx train`. Store the result with `.policy.save(path)`.
     """
-    from harvest.learners.balancing.training import train_balancer
+    from harvest.balancing.learn.training import train_balancer
 
     with task("Reading"):
         log = one_upstream(read_access_log(logs, conf, log_format, features), upstream, replicas)

@@ -7,20 +7,20 @@ before. Sizes are bytes, or text such as "64mb". The options are those of `harve
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harvest.deploy.redis_capture import capture
-from harvest.deploy.redis_module import deploy, export
-from harvest.errors import InputError
-from harvest.estimators.hit_rates import HitRates, estimate
-from harvest.estimators.workload import Workload, describe
-from harvest.learners.eviction import TrainedEvictor, train_on_trace
-from harvest.logs.traces import Traces, read_trace
-from harvest.policies.evictors import SIMPLE_RULES
-from harvest.policies.formats.eviction import EvictionPolicy
-from harvest.policies.specs import policy_file
-from harvest.progress import task
-from harvest.replay import stock
-from harvest.replay.cache import Evictor, Replay
-from harvest.replay.memory import Memory
+from harvest.core.errors import InputError
+from harvest.core.progress import task
+from harvest.core.specs import policy_file
+from harvest.eviction.deploy.capture import capture
+from harvest.eviction.deploy.module import deploy, export
+from harvest.eviction.estimate.hit_rates import HitRates, estimate
+from harvest.eviction.estimate.workload import Workload, describe
+from harvest.eviction.learn.training import TrainedEvictor, train_on_trace
+from harvest.eviction.policy.catalogue import SIMPLE_RULES
+from harvest.eviction.policy.format import EvictionPolicy
+from harvest.eviction.sim import stock
+from harvest.eviction.sim.cache import Evictor, Replay
+from harvest.eviction.sim.memory import Memory
+from harvest.eviction.trace.readers import Traces, read_trace
 
 __all__ = ["capture", "deploy", "evaluate", "export", "inspect", "read_trace", "train"]
 

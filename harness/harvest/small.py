@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harvest.arrays import Floats
-from harvest.errors import InputError
-from harvest.intervals import mean_interval
-from harvest.learners.comparator import learn_indices
-from harvest.learners.migration import FEWEST_TESTS, TESTS, as_policy, learn_rules
-from harvest.logs.tables import Source
-from harvest.logs.utilisation import Columns, Measurements, read_measurements
-from harvest.policies.file import load_policy
-from harvest.policies.formats.balancing import BalancingPolicy
-from harvest.policies.formats.load_index import LoadIndices
-from harvest.replay import migration
-from harvest.replay.migration import Delays
+from harvest.balancing.policy.format import BalancingPolicy
+from harvest.core.arrays import Floats
+from harvest.core.errors import InputError
+from harvest.core.intervals import mean_interval
+from harvest.migration import replay as migration
+from harvest.migration.comparator import learn_indices
+from harvest.migration.policy import LoadIndices
+from harvest.migration.replay import Delays
+from harvest.migration.tuning import FEWEST_TESTS, TESTS, as_policy, learn_rules
+from harvest.migration.utilisation import Columns, Measurements, read_measurements
+from harvest.policies import load_policy
+from harvest.tables.reader import Source
 
 __all__ = ["Columns", "Delays", "Result", "evaluate", "train"]
 

@@ -1,5 +1,5 @@
 /* What a policy knows of a cache. With choice.c, this is the C interpreter of eviction policies,
- * whose twin is harvest/policies/eviction.py. It knows nothing of Redis. */
+ * whose twin is harvest/eviction/policy/interpreter.py. It knows nothing of Redis. */
 #pragma once
 
 #include "index.h"

@@ -1,4 +1,4 @@
-/* An eviction policy file. harvest/policies/formats/eviction.py describes it. */
+/* An eviction policy file. harvest/eviction/policy/format.py describes it. */
 #pragma once
 
 #include <stdbool.h>

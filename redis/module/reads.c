@@ -3,7 +3,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Commands that return a value or a part of one. harvest/logs/monitor.py has the same lists.
+/* Commands that return a value or a part of one. harvest/eviction/trace/monitor.py has the same lists.
  * Those that also change it, such as LPOP, are seen as writes. */
 static const char FIRST_KEY[] =
     "get getex getdel getrange substr strlen getbit bitcount bitpos bitfield_ro "

@@ -1,4 +1,4 @@
-/* The arithmetic of a reuse model. Its twin is harvest/policies/reuse.py, which it repeats to the
+/* The arithmetic of a reuse model. Its twin is harvest/eviction/policy/reuse.py, which it repeats to the
  * last bit: all sums are of 32-bit floats, in the order written. */
 #pragma once
 

@@ -1,5 +1,5 @@
 /* harvest-vectors POLICY EVENTS
- * Prints the interpreter's choices on a test vector (see harvest/policies/vectors.py). */
+ * Prints the interpreter's choices on a test vector (see harvest/balancing/policy/vectors.py). */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

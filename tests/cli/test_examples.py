@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import harvest
-from harvest.estimators.results import Estimate, Evaluation
+from harvest.core.estimates import Estimate, Evaluation
 
 
 @pytest.fixture(scope="module")

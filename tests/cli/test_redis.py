@@ -4,7 +4,7 @@ import pytest
 
 import harvest
 from harvest import InputError
-from harvest.report.caches import hit_rate_tables, workload_tables
+from harvest.eviction.report import hit_rate_tables, workload_tables
 
 
 @pytest.fixture(scope="module")

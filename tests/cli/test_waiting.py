@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import harvest
-from harvest.testbed.machines import synthetic_incidents
+from harvest.lab.waiting.machines import synthetic_incidents
 
 
 def test_a_saved_policy_is_scored_only_on_later_incidents(command, examples, tmp_path):

@@ -107,7 +107,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """How much data K policies need, offline and by A/B testing."""
-    from harvest.report.answers import plan_table
+    from harvest.bandits.report import plan_table
 
     found = harvest.plan(
         policies or (),

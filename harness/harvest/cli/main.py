@@ -8,9 +8,9 @@ from typing import NoReturn
 
 import typer
 
-from harvest import progress
 from harvest.cli import decisions, nginx, nginx_server, redis, redis_server, small, testbed, waiting
-from harvest.errors import HarvestError
+from harvest.core import progress
+from harvest.core.errors import HarvestError
 from harvest.report.terminal import printable
 
 app = typer.Typer(

@@ -43,7 +43,7 @@ def inspect(
     if as_json:
         print_json(found.summary())
     else:
-        from harvest.report.answers import inspection_tables
+        from harvest.balancing.report.inspection import inspection_tables
 
         print_tables(inspection_tables(found))
 
@@ -144,6 +144,6 @@ def train(
     if as_json:
         print_json(trained.summary() | {"out": str(out)})
     else:
-        from harvest.report.balancer import training_tables
+        from harvest.balancing.report.training import training_tables
 
         print_tables(training_tables(trained, out))

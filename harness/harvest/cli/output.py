@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from harvest.errors import InputError
+from harvest.core.errors import InputError
 from harvest.report.terminal import print_tables
 
 if TYPE_CHECKING:
-    from harvest.estimators.results import Evaluation
+    from harvest.core.estimates import Evaluation
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
 Estimators = Annotated[list[str] | None, typer.Option(help="Default: the one that suits the log.")]
@@ -31,7 +31,7 @@ def show_evaluation(found: "Evaluation", as_json: bool) -> None:
     if as_json:
         print_json(found.summary())
     else:
-        from harvest.report.answers import evaluation_tables
+        from harvest.report.evaluation import evaluation_tables
 
         print_tables(evaluation_tables(found))
 

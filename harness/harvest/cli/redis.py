@@ -7,7 +7,7 @@ import typer
 
 import harvest
 from harvest.cli.output import Json, Scheduler, check_output, print_json
-from harvest.report.caches import hit_rate_tables, training_tables, workload_tables
+from harvest.eviction.report import hit_rate_tables, training_tables, workload_tables
 from harvest.report.terminal import print_tables
 
 app = typer.Typer(help="Ask a trace what another eviction policy would do.", no_args_is_help=True)

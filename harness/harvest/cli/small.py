@@ -8,7 +8,7 @@ import typer
 import harvest
 from harvest.cli.decisions import Decimal
 from harvest.cli.output import Json, check_output, print_json
-from harvest.errors import InputError
+from harvest.core.errors import InputError
 from harvest.report.terminal import print_tables
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def evaluate(
 
 
 def _show(found: "Result", as_json: bool) -> None:
-    from harvest.report.migration import result_tables
+    from harvest.migration.report import result_tables
 
     if as_json:
         print_json(found.summary())

@@ -7,13 +7,13 @@ import typer
 
 import harvest
 from harvest.cli.output import Json, print_json
-from harvest.progress import console, task
+from harvest.core.progress import console, task
+from harvest.lab.registry import DEFAULT, SUITES
 from harvest.report.findings import Table
 from harvest.report.terminal import print_findings, print_tables, printable
-from harvest.suites.registry import DEFAULT, SUITES
 
 if TYPE_CHECKING:
-    from harvest.suites.folders import Run
+    from harvest.lab.folders import Run
 
 app = typer.Typer()
 
@@ -80,8 +80,8 @@ def report(run_dir: Path, as_json: Json = False) -> None:
 @app.command()
 def setup(as_json: Json = False) -> None:
     """Fetch Debian's Nginx and Redis for native runs. Needs no root, and starts nothing."""
-    from harvest.deploy.building import build_module
-    from harvest.testbed.programs import unpack_debian_packages
+    from harvest.eviction.deploy.building import build_module
+    from harvest.lab.runtime.programs import unpack_debian_packages
 
     with task("Fetching Nginx and Redis"):
         places = {"servers": str(unpack_debian_packages()), "module": str(build_module())}

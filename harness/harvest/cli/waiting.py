@@ -9,7 +9,7 @@ import harvest
 from harvest.cli.decisions import Context, Decimal
 from harvest.cli.nginx import Format, Logs, Upstream
 from harvest.cli.output import Json, Scheduler, check_output, print_json
-from harvest.errors import InputError
+from harvest.core.errors import InputError
 from harvest.report.terminal import print_tables, printable
 
 app = typer.Typer()
@@ -49,7 +49,7 @@ def wait(
     as_json: Json = False,
 ) -> None:
     """How long to wait for an unresponsive machine before rebooting it."""
-    from harvest.report.waiting import wait_tables
+    from harvest.waiting.report import wait_tables
 
     if out:
         check_output(out, [incidents, policy])
@@ -81,7 +81,7 @@ def timeout(
     as_json: Json = False,
 ) -> None:
     """Recommend a read time-out and retries for each class of request."""
-    from harvest.report.timeouts import edits_text, timeout_tables
+    from harvest.timeouts.report import edits_text, timeout_tables
 
     with harvest.cluster(scheduler):
         found = harvest.nginx.timeout(

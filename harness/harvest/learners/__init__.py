@@ -1,1 +1,1 @@
-"""Better policies, from logs alone."""
+"""Search methods that know no subject."""

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtr
 
-from harvest.arrays import Floats
-from harvest.parallel import Spread
+from harvest.core.arrays import Floats
+from harvest.core.parallel import Spread
 
 C = TypeVar("C")
 Tests = Callable[[list[tuple[C, np.ndarray]]], Iterator[Floats]]

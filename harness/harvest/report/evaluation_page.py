@@ -4,10 +4,10 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from harvest.estimators.results import Estimate, Evaluation
-from harvest.intervals import Interval
+from harvest.core.estimates import Estimate, Evaluation
+from harvest.core.intervals import Interval
 from harvest.report import plots
-from harvest.report.answers import evaluation_tables
+from harvest.report.evaluation import evaluation_tables
 from harvest.report.findings import Findings, Plot
 from harvest.report.page import write_page
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from harvest.files import write_whole
+from harvest.core.files import write_whole
 from harvest.report import plots
 from harvest.report.findings import Findings
 from harvest.report.terminal import checks_table

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
-from harvest.arrays import Floats
-from harvest.intervals import Interval
+from harvest.core.arrays import Floats
+from harvest.core.intervals import Interval
 from harvest.report.findings import Plot
 
 # Okabe and Ito's palette stays distinct under colour blindness.

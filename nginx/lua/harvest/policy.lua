@@ -1,4 +1,4 @@
--- The Lua interpreter of balancing policies. Its twin is harvest/policies/balancing.py.
+-- The Lua interpreter of balancing policies. Its twin is harvest/balancing/policy/interpreter.py.
 -- Arrays of servers count from 0.
 local ffi = require "ffi"
 local read_program = require "harvest.program"

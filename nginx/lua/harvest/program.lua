@@ -1,5 +1,5 @@
 -- Checks a policy file, and lays it out for particular servers. Its twin is
--- harvest/policies/programs.py.
+-- harvest/balancing/policy/programs.py.
 local cjson = require "cjson"
 local ffi = require "ffi"
 local routes = require "harvest.routes"

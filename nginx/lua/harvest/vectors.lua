@@ -1,4 +1,4 @@
--- Prints the interpreter's choices on a test vector (see harvest/policies/vectors.py).
+-- Prints the interpreter's choices on a test vector (see harvest/balancing/policy/vectors.py).
 local cjson = require "cjson"
 local ffi = require "ffi"
 local Policy = require "harvest.policy"

@@ -1,0 +1,1 @@
+"""Which server should get a request."""

@@ -1,0 +1,1 @@
+"""Works with a user's own Nginx."""

@@ -1,0 +1,1 @@
+"""What a log holds, and what other policies would do with its requests."""

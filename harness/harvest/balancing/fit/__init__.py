@@ -1,0 +1,1 @@
+"""Models of an upstream, fitted to its log."""

@@ -1,0 +1,1 @@
+"""Readers of a proxy's logs and config."""

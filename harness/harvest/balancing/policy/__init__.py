@@ -1,0 +1,1 @@
+"""Balancing policies: their file, their interpreter and the well-known ones."""

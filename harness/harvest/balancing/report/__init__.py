@@ -1,0 +1,1 @@
+"""Lays out the answers about an upstream."""

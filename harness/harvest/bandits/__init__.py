@@ -1,0 +1,1 @@
+"""Off-policy evaluation and learning, for any system's logged decisions."""

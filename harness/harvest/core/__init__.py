@@ -1,0 +1,1 @@
+"""What every subject needs: errors, estimates, files, threads and compiling."""

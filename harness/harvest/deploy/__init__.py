@@ -1,1 +1,0 @@
-"""Config for a user's own servers."""

@@ -1,1 +1,0 @@
-"""What another policy would have scored, from logs alone."""

@@ -1,0 +1,1 @@
+"""Which key a full cache should evict."""

@@ -1,0 +1,1 @@
+"""What a trace holds, and what other policies would do with it."""

@@ -1,0 +1,1 @@
+"""Learns an eviction policy from a trace."""

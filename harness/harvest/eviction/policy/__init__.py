@@ -1,0 +1,1 @@
+"""Eviction policies: their file, their interpreter and the well-known ones."""

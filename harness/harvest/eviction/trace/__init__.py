@@ -1,0 +1,1 @@
+"""Readers of a cache's traces."""

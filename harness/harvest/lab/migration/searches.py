@@ -1,0 +1,94 @@
+"""TEACHER against point-based learning alone and against CMA-ES, on equal numbers of tests.
+
+All three start from random rules. The rivals get several settings, and are credited with the best.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harvest.core.arrays import Floats
+from harvest.learners.teacher import search
+from harvest.migration.replay import Cases
+from harvest.migration.tuning import LEAST, Migration
+
+LEARNING_RATES = (0.01, 0.03, 0.1)
+# The size of a population, and the cases that all of it is tested on.
+CMA_SETTINGS = ((20, 26), (40, 52))
+CMA_STEP = 0.3
+LABELS = {"teacher": "TEACHER", "point": "Point-based alone", "cma": "CMA-ES"}
+
+
+def compare(
+    training: Cases, held_out: Cases, budgets: Sequence[int], seed: int
+) -> list[dict[str, Any]]:
+    """The held-out speed-up of what each search has found after each budget."""
+    problem = Migration(training)
+    searches = {
+        ("teacher", ""): (
+            search(problem, n, seed, refine=problem.refine)[-1].best for n in budgets
+        ),
+        **{
+            ("point", f"rate {rate}"): _point_based(Migration(training, rate), budgets, seed)
+            for rate in LEARNING_RATES
+        },
+        **{
+            ("cma", f"{size} × {batch}"): _cma(problem, budgets, seed, size, batch)
+            for size, batch in CMA_SETTINGS
+        },
+    }
+    return [
+        {"search": name, "setting": setting, "tests": tests}
+        | {"speed_up": float(held_out.outcomes(rules).speed_up.mean())}
+        for (name, setting), found in searches.items()
+        for tests, rules in zip(budgets, found, strict=True)
+    ]
+
+
+def _point_based(problem: Migration, budgets: Sequence[int], seed: int) -> Iterator[Floats]:
+    random = np.random.default_rng(seed)
+    rules = problem.create(random)
+    for more in np.diff(budgets, prepend=0):
+        rules = problem.refine(rules, random.integers(problem.cases, size=more), random)
+        yield rules
+
+
+def _cma(
+    problem: Migration, budgets: Sequence[int], seed: int, size: int, batch: int
+) -> Iterator[Floats]:
+    """A diagonal covariance and thresholds on a log scale served it best."""
+    with warnings.catch_warnings(action="ignore"):
+        import cma
+
+    def decoded(vector: Floats) -> Floats:
+        table = vector.reshape(-1, 4)
+        rules = np.exp(6 * table) * problem.highest / 2
+        rules[:, LEAST] = table[:, LEAST] > 0
+        return np.asarray(rules)
+
+    random, spent = np.random.default_rng(seed), 0
+    options = {"popsize": size, "CMA_diagonal": True, "verbose": -9, "seed": np.nan}
+    options["randn"] = lambda *shape: random.standard_normal(shape)  # type: ignore[assignment]
+    strategy = cma.CMAEvolutionStrategy(np.zeros(4 * problem.sites), CMA_STEP, options)
+    for budget in budgets:
+        # Its last generation may run past the budget, in its favour.
+        while spent < budget:
+            vectors, cases = strategy.ask(), random.integers(problem.cases, size=batch)
+            strategy.tell(vectors, [-problem.test(decoded(one), cases).mean() for one in vectors])
+            spent += size * batch
+        yield decoded(strategy.mean)
+
+
+def curves(found: pd.DataFrame) -> pd.DataFrame:
+    """Mean speed-up, with a row for each budget and a column for each search."""
+    means = found.groupby(["search", "setting", "tests"], dropna=False)["speed_up"].mean()
+    return means.groupby(["search", "tests"]).max().unstack("search")[list(LABELS)]
+
+
+def tests_to_reach(curve: "pd.Series[float]", level: float) -> float:
+    """Read off between budgets. A search that never gets there is given twice its largest."""
+    best, budgets = curve.cummax().to_numpy(), np.log(curve.index.to_numpy())
+    return float(np.exp(np.interp(level, best, budgets, right=budgets[-1] + np.log(2))))

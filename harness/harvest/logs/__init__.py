@@ -1,1 +1,0 @@
-"""Readers: bytes in, typed tables of decisions out."""

@@ -1,0 +1,1 @@
+"""SMALL: load indices, and policies that move jobs between sites."""

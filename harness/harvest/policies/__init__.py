@@ -1,1 +1,0 @@
-"""The policy file, its interpreters and the catalogue of named policies."""

@@ -1,1 +1,0 @@
-"""What a policy file may hold, one module for each system."""

@@ -1,1 +1,0 @@
-"""Experiments on the testbed, one to a file."""

@@ -1,1 +1,0 @@
-"""Real servers under load."""

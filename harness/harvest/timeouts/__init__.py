@@ -1,0 +1,1 @@
+"""A proxy's time-outs and retries."""

@@ -1,0 +1,1 @@
+"""How long to wait for an unresponsive machine."""

@@ -1,0 +1,67 @@
+"""The engine against queueing theory, and against Nginx's documented bookkeeping."""
+
+import numpy as np
+import pytest
+
+from harvest.balancing.policy import catalogue
+from harvest.balancing.policy.programs import program_for
+from harvest.balancing.sim import engine
+from harvest.balancing.sim.models import ServerModel, invert
+
+
+def serve(models, arrival, work, changes=(), rules=(0, 0, 10, 0), patience=np.inf, **limits):
+    count, width = len(arrival), len(models)
+    names = list(map(str, range(width)))
+    return engine.replay(
+        engine.Requests(
+            np.array(arrival, float), np.array(work, float), np.zeros(count, np.int64),
+            np.full(count, -1), np.ones(count, bool), np.full(count, float(patience)), np.full(count, -1),
+        ),
+        engine.Servers(np.array(models, float), np.ones((width, 1)), np.array(changes, float).reshape(-1, 3), np.zeros(2), 500),
+        engine.Failures(np.zeros((width, 1)), np.zeros((width, 1)), np.zeros((width, 2)), np.zeros((width, 2))),
+        engine.Proxy(np.array([rules] * width, float), limits=np.array([engine.Limits(**limits)], float)),
+        program_for(catalogue.round_robin(dict.fromkeys(names, 1)), names),
+        0,
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("model", "rate", "mean"),
+    [
+        (ServerModel(workers=1), 0.5, 2),
+        (ServerModel(workers=2), 1, 4 / 3),
+        (ServerModel(cores=1, share=1), 0.5, 2),
+        (ServerModel(delay=0.2), 2, 1 / 0.6),
+    ],
+)
+def test_means_match_theory_and_inversion_recovers_the_work(model, rate, mean):
+    random = np.random.default_rng(0)
+    arrival, work = random.exponential(1 / rate, 200_000).cumsum(), random.exponential(1, 200_000)
+    latency = serve([model], arrival, work).latency
+    assert latency.mean() == pytest.approx(mean, rel=0.02)
+    assert np.abs(invert(np.array(model, float), arrival, arrival + latency) - work).max() < 1e-6
+
+
+def test_a_pause_holds_work_and_a_slow_spell_stretches_it():
+    changes = [(0.5, 0, 0), (2.5, 0, 0.5)]
+    assert serve([ServerModel()], [0], [1], changes).latency[0] == 3.5
+
+
+def test_a_refusal_is_retried_and_ejects_the_server_for_fail_timeout():
+    arrival, changes = np.arange(100.0, 120), [(0, 0, engine.STOPPED), (100.5, 0, 1)]
+    outcome = serve([ServerModel()] * 2, arrival, [0.1] * 20, changes, rules=(0, 1, 10, 0))
+    assert not outcome.failed.any()
+    assert outcome.server[0] == 0
+    assert set(outcome.server[1:11]) == {1}
+    assert set(outcome.server[11:]) == {0, 1}
+
+
+def test_time_outs_are_retried_and_an_impatient_client_is_not():
+    assert serve([ServerModel()] * 2, [0], [5], timeout=2.0).latency[0] == 4
+    gone = serve([ServerModel(workers=1)], [0, 2], [3, 0.5], patience=1.6)
+    assert gone.failed.tolist() == [True, False]
+    assert gone.latency.tolist() == [1.6, 1.5]
+
+
+def test_a_queue_past_the_limit_ends_the_replay():
+    assert serve([ServerModel(workers=1)], np.arange(2000.0), [2] * 2000).burst
