@@ -116,7 +116,11 @@ def _check_place(folder: LuaFolder, config: NginxConfig, own_hooks: bool) -> Non
         raise InputError(
             f"Nginx could not use {folder.socket}. Give an --out with a shorter, plainer path."
         )
-    for hook, code in config.lua_hooks:
+    for directive in config.directives():
+        hook = directive["directive"]
+        if not re.match("(init|init_worker|log)_by_lua", hook):
+            continue
+        code = directive["args"][0].strip()
         ours = code.startswith('require("harvest.balancer")') or str(folder.path) in code
         if not ours and not own_hooks:
             calls = "; ".join(f"{call} in {name}" for name, call in folder.hooks().items())
