@@ -1,4 +1,8 @@
-"""Predict, learn and test Nginx balancing and Redis eviction policies from logs."""
+"""Harvest predicts, learns and tests Nginx balancing and Redis eviction policies from logs.
+
+This module is the public API. Each name is imported when it is first used, so that
+`harvest --help` does not wait for numpy.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -18,14 +22,32 @@ if TYPE_CHECKING:
     from harvest.waiting.api import wait
     from harvest.waiting.columns import WaitColumns
 
-__all__ = [
-    "Columns", "HarvestError", "InputError", "RunError", "WaitColumns",
-    "cluster", "decide", "evaluate", "load_policy", "nginx", "plan", "redis", "report_run", "run",
-    "small", "train", "wait", "write_report",
-]  # fmt: skip
+    __version__: str
 
-# Imported on first use, so that `harvest --help` does not wait for numpy.
-_HOMES = {
+__all__ = [
+    "Columns",
+    "HarvestError",
+    "InputError",
+    "RunError",
+    "WaitColumns",
+    "__version__",
+    "cluster",
+    "decide",
+    "evaluate",
+    "load_policy",
+    "nginx",
+    "plan",
+    "redis",
+    "report_run",
+    "run",
+    "small",
+    "train",
+    "wait",
+    "write_report",
+]
+
+_SUBMODULES = ("nginx", "redis", "small")
+_DEFINED_IN = {
     "Columns": "bandits.decisions",
     "WaitColumns": "waiting.columns",
     "cluster": "core.parallel",
@@ -42,8 +64,16 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("nginx", "redis", "small"):
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("harvest")
+    if name in _SUBMODULES:
         return import_module(f"harvest.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'harvest' has no attribute {name!r}")
-    return getattr(import_module(f"harvest.{_HOMES[name]}"), name)
+    if name in _DEFINED_IN:
+        return getattr(import_module(f"harvest.{_DEFINED_IN[name]}"), name)
+    raise AttributeError(f"module 'harvest' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
