@@ -34,6 +34,11 @@ class TrainedEvictor:
     metadata_bytes: int
     notes: list[str]
 
+    @property
+    def candidate(self) -> EvictionPolicy:
+        """The best policy that training found, whether or not it beats what runs."""
+        return self.policy
+
     def summary(self) -> dict[str, Any]:
         facts = {name: value for name, value in vars(self).items() if name != "policy"}
         return facts | {"validation": self.validation.to_dict("records")}
