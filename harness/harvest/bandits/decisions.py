@@ -11,6 +11,7 @@ import polars as pl
 from harvest.bandits.vowpal_format import OFFERED, looks_like_vowpal, parse_vowpal
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
+from harvest.tables.quoting import quote_path
 from harvest.tables.reader import Source, Table, parse_table, read_table
 from harvest.tables.sources import joined, opened
 
@@ -78,8 +79,8 @@ def read_decision_table(source: Source, columns: Columns) -> Table:
     with opened(source, "CSV, JSON Lines or Vowpal Wabbit text in UTF-8, or Parquet") as blocks:
         content = joined(blocks)
         if looks_like_vowpal(content.first_lines()):
-            return parse_vowpal(str(source), content)
-        return parse_table(str(source), content, expected, None)
+            return parse_vowpal(quote_path(source), content)
+        return parse_table(quote_path(source), content, expected, None)
 
 
 def to_decisions(table: Table, columns: Columns, not_context: Sequence[str] = ()) -> Decisions:

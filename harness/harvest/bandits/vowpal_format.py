@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from harvest.core.errors import InputError
+from harvest.tables.quoting import quote_value
 from harvest.tables.reader import Table, plain_name
 from harvest.tables.sources import Block
 
@@ -67,7 +68,9 @@ def parse_vowpal(source: str, content: Block) -> Table:
         for name, _ in common
         if name not in columns
     )
-    return Table(source, cells, pl.Series([example.line for example in examples]), decimal=".")
+    first_lines = pl.Series([example.line for example in examples])
+    listing = "Its columns are action, cost, probability, and one for each feature."
+    return Table(source, cells, first_lines, ".", listing)
 
 
 def _examples(source: str, lines: pl.Series, multiline: bool) -> Iterator[_Example]:
@@ -103,7 +106,7 @@ def _features(source: str, line: int, text: str) -> dict[str, float]:
                 number = float(value or 1) * float(scale or 1)
             except ValueError:
                 raise InputError(
-                    f"{source}, line {line}: {word!r} has no number after its colon."
+                    f"{source}, line {line}: {quote_value(word)} has no number after its colon."
                 ) from None
             key = plain_name(f"{space} {name}")
             features[key] = features.get(key, 0) + number

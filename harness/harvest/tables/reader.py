@@ -15,6 +15,7 @@ import polars as pl
 
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
+from harvest.tables.quoting import quote_headings, quote_path, quote_value
 from harvest.tables.sources import Block, joined, occurrences, opened
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Table:
     cells: pl.DataFrame
     lines: pl.Series
     decimal: str | None = None
+    listing: str = ""
 
     def find(self, role: str, given: str | None, usual: Collection[str] = ()) -> str | None:
         """The column that the user named, or else the one with a usual name for its role."""
@@ -64,10 +66,6 @@ class Table:
                 f"{self.source}: {' or '.join(found)} could be the {role}. Give --{role}."
             )
         return found[0] if found else None
-
-    @property
-    def listing(self) -> str:
-        return f"Its columns are: {', '.join(self.cells.columns[:30])}."
 
     def labels(self, name: str) -> pl.Series:
         """Text, with one spelling for values that differ only in letter case."""
@@ -100,8 +98,7 @@ class Table:
     def require(self, name: str, holds: pl.Series, problem: str) -> None:
         if not holds.all():
             row = holds.not_().arg_true()[0]
-            value = self.cells[name][row]
-            shown = "an empty cell" if value is None else repr(value)
+            shown = quote_value(self.cells[name][row], name)
             raise InputError(f"{self.source}, line {self.lines[row]}: {shown} in {name} {problem}.")
 
     def _parse(self, text: pl.Series) -> pl.Series:
@@ -155,9 +152,10 @@ def read_table(source: Source, expected: Collection[str], decimal: str | None = 
         frame = source.set_axis(names, axis=1)
         mixed = [name for name, kind in frame.dtypes.items() if kind == "object"]
         cells = pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string")))
-        return _with_rows(_tidy("The data frame", cells, 1, decimal, list(map(str, source))))
+        header = list(map(str, source))
+        return _with_rows(_tidy("The data frame", cells, 1, decimal, header, names))
     with opened(source, "CSV or JSON Lines in UTF-8, or Parquet") as blocks:
-        return parse_table(str(source), joined(blocks), expected, decimal)
+        return parse_table(quote_path(source), joined(blocks), expected, decimal)
 
 
 def check_decimal(decimal: str | None) -> None:
@@ -176,7 +174,7 @@ def parse_table(source: str, whole: Block, expected: Collection[str], decimal: s
         cells = read(text, infer_schema_length=None)
     while nested := [name for name, kind in cells.schema.items() if kind == pl.Struct]:
         cells = cells.unnest(nested, separator=".")
-    return _with_rows(_tidy(source, cells, 1, decimal, cells.columns))
+    return _with_rows(_tidy(source, cells, 1, decimal, cells.columns, expected))
 
 
 @dataclass(frozen=True)
@@ -188,6 +186,7 @@ class Layout:
     separator: str
     header: list[str]
     decimal: str | None
+    expected: Collection[str]
 
     def table(self, block: Block) -> Table:
         """The rows in one block of the file."""
@@ -209,7 +208,9 @@ class Layout:
                 f"than the header has. Put quotes around values that contain {self.separator!r}."
             )
         first_line = block.first_line + above
-        return _tidy(self.source, cells, first_line, self.decimal, self.header, block.is_last)
+        return _tidy(
+            self.source, cells, first_line, self.decimal, self.header, self.expected, block.is_last
+        )
 
 
 def find_layout(
@@ -232,7 +233,7 @@ def find_layout(
     except csv.Error as error:
         raise InputError(f"{source}, line {skip + 1} is no header: {error}") from None
     _plain_names(source, names)
-    return Layout(source, skip, separator, [name.strip(' "') for name in names], decimal)
+    return Layout(source, skip, separator, [name.strip(' "') for name in names], decimal, expected)
 
 
 def whole_rows(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -262,7 +263,11 @@ def _plain_names(source: str, header: list[str]) -> list[str]:
         raise InputError(f"{source} has over the limit of {MOST_COLUMNS:,} columns. Remove some.")
     names = [plain_name(name) or f"unnamed_{index}" for index, name in enumerate(header)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{source} has two columns named {min(repeated)}. Rename one.")
+        first, second, *_ = (n for n, name in enumerate(names, 1) if name == repeated[0])
+        raise InputError(
+            f"{source} has two columns with one name, numbers {first} and {second}. "
+            "Rename one, or add a header if there is none."
+        )
     return names
 
 
@@ -272,13 +277,15 @@ def _tidy(
     first_line: int,
     decimal: str | None,
     header: list[str],
+    expected: Collection[str],
     is_last: bool = True,
 ) -> Table:
     cells.columns = _plain_names(source, header)
+    listing = quote_headings(header, cells.columns, expected)
     headings = dict(zip(cells.columns, header, strict=True))
     cells = cells.select(pl.exclude(pl.List, pl.Array, pl.Binary, pl.Struct))
     if cells.is_empty():
-        return Table(source, cells, pl.Series(dtype=pl.UInt32), decimal)
+        return Table(source, cells, pl.Series(dtype=pl.UInt32), decimal, listing)
     seconds = pl.selectors.duration().dt.total_microseconds() / 1e6
     cells = cells.with_columns(seconds.cast(pl.Decimal(scale=6)).cast(pl.String) + "s")
     text = pl.col(pl.String)
@@ -297,7 +304,7 @@ def _tidy(
         leading = next(cell for cell in cells.row(-1) if cell is not None)
         if re.match(r"(grand )?totals?\b", str(leading).lower()):
             cells, lines = cells[:-1], lines[:-1]
-    return Table(source, cells, lines, decimal)
+    return Table(source, cells, lines, decimal, listing)
 
 
 def _with_rows(table: Table) -> Table:

@@ -13,6 +13,7 @@ import polars as pl
 from xopen import xopen
 
 from harvest.core.errors import InputError
+from harvest.tables.quoting import quote_error, quote_path
 
 BLOCK_BYTES = 8 << 20
 # MONITOR prints whole values, and a JSON array may be one line.
@@ -57,9 +58,8 @@ def opened(
         with os.fdopen(os.dup(0) if source == "-" else os.open(source, os.O_RDONLY), "rb") as file:
             yield _blocks(source, _chunks(file), longest_line)
     except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        detail = str(error).partition("\n")[0]
-        cause = getattr(error, "strerror", None) or f"unreadable ({detail})"
-        raise InputError(f"{source}: {cause}. Give {expected}.") from None
+        cause = getattr(error, "strerror", None) or f"unreadable ({quote_error(error)})"
+        raise InputError(f"{quote_path(source)}: {cause}. Give {expected}.") from None
 
 
 def joined(blocks: Iterable[Block]) -> Block:
@@ -100,8 +100,8 @@ def _blocks(source: str | Path, chunks: Iterator[bytes], longest_line: int) -> I
         first_end, end = chunk.find(b"\n"), len(chunk) if is_last else chunk.rfind(b"\n") + 1
         if sum(map(len, unfinished)) + (first_end if first_end >= 0 else len(chunk)) > longest_line:
             raise InputError(
-                f"{source}, line {line} is longer than the limit of {longest_line >> 20} MB. "
-                "Give a file of lines."
+                f"{quote_path(source)}, line {line} is longer than the limit of "
+                f"{longest_line >> 20} MB. Give a file of lines."
             )
         if end or is_last:
             block = Block(b"".join([*unfinished, memoryview(chunk)[:end]]), line, is_last)

@@ -109,7 +109,9 @@ def test_the_combined_format_gets_the_line_to_add(write):
 
 
 def test_a_format_that_fits_few_lines_shows_the_first_misfit(write):
-    with pytest.raises(InputError, match=r"(?s)fits only 1 of 9.*line 2.*GET /other"):
+    with pytest.raises(
+        InputError, match=r"(?s)fits only 1 of 9.*line 2.*GET /xxxxx ###.*at \$msec"
+    ):
         read(write(line(), *["GET /other 200"] * 9))
 
 

@@ -16,6 +16,7 @@ from harvest.balancing.log.nginx_requests import Batch, carriers, read_batch
 from harvest.balancing.log.request_classes import request_classes
 from harvest.core.errors import InputError
 from harvest.core.parallel import Spread
+from harvest.tables.quoting import quote_path
 from harvest.tables.sources import BLOCK_BYTES, opened
 
 CLIENT_GAVE_UP = 499
@@ -65,7 +66,7 @@ def read_access_log(
     for source in {Path(source).resolve(): source for source in sources}.values():
         history.read(source, config.formats, features, detail)
     if not history.requests:
-        raise InputError(f"{', '.join(map(str, sources))}: no requests. Give a log that has some.")
+        raise InputError(f"{', '.join(map(quote_path, sources))}: no requests. Give another log.")
     requests, attempts = history.in_order()
 
     reason, whole_seconds = (
@@ -101,6 +102,7 @@ class _History:
     ) -> None:
         censuses, variables, parts = [], set[str](), []
         with opened(source, "an access log, plain or gzipped", BLOCK_BYTES) as blocks:
+            source = quote_path(source)
             for batch in Spread(partial(read_batch, source, formats, features, detail))(blocks):
                 censuses.append(batch.census)
                 variables.update(batch.variables)

@@ -20,7 +20,8 @@ def read_faults(source: Source, servers: Sequence[str]) -> pl.DataFrame:
     if absent := [name for name in COLUMNS[:-1] if name not in table.cells.columns]:
         raise InputError(f"{table.source} needs the columns {', '.join(absent)}. {table.listing}")
     server, kind = table.labels("server"), table.labels("kind").str.to_lowercase()
-    table.require("server", server.is_in(servers).fill_null(False), "is not a server in the log")
+    problem = f"is not a server in the log, such as {servers[0]}"
+    table.require("server", server.is_in(servers).fill_null(False), problem)
     table.require("kind", kind.is_in(KINDS).fill_null(False), f"is not one of {', '.join(KINDS)}")
     start, end = table.every_number("start"), table.every_number("end")
     table.require("start", pl.Series(start > EARLIEST), "is not in seconds since 1970, as $msec is")

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import polars as pl
+
 from harvest.core.errors import InputError
 
 COMBINED = (
@@ -93,14 +95,14 @@ class LogFormat:
         option = PRESETS.get(option, option).strip()
         if "$" not in option:
             raise InputError(
-                f"The log format {option!r} has no $variables. Put it in single quotes, so that "
+                f"The log format has no $variables. Put it in single quotes, so that "
                 f"the shell leaves them alone, or name a preset: {', '.join(PRESETS)}."
             )
         try:
             if option.startswith("log_format"):
                 return cls.from_arguments(shlex.split(option.removesuffix(";"))[2:])
         except (IndexError, ValueError):
-            raise InputError(f"This is not a whole log_format directive: {option}") from None
+            raise InputError("--log-format is not a whole log_format directive.") from None
         # The JSON rule for quotes reads the default escaping too.
         return cls.from_arguments(["escape=json", option])
 
@@ -130,6 +132,16 @@ class LogFormat:
         if wrapped:
             return [r"^(?:.*?[ \t\x00])??" + general]
         return [f"^{self._pattern(wanted, self._usual_shape)}$", f"^{general}"]
+
+    def variables_matched(self, line: str) -> int:
+        """Count the variables, from the first, that a line has in their places."""
+        literals = _VARIABLE.split(self.text.strip())[::3]
+        pattern = "^" + _literal(literals[0])
+        for count, (name, after) in enumerate(zip(self.variables, literals[1:], strict=True)):
+            pattern += f"(?:{self._shape(name, after)}){_literal(after)}"
+            if not pl.Series([line]).str.contains(pattern).item():
+                return count
+        return len(self.variables)
 
     def _pattern(self, wanted: Collection[str], shape: Callable[[str, str], str]) -> str:
         literals = _VARIABLE.split(self.text.strip())[::3]

@@ -9,6 +9,7 @@ import polars as pl
 
 from harvest.balancing.log.nginx_format import LogFormat
 from harvest.core.errors import InputError
+from harvest.tables.quoting import shape
 from harvest.tables.sources import Block
 
 # A format must fit this share of the lines that look like requests, and this share of all lines.
@@ -112,7 +113,18 @@ def _explain(
     line, text = sample.row(0)
     return (
         f"{source}: the log format fits only {fits} of {fits + misfits} lines. "
-        f"The first misfit is line {line}:\n\n    {text[:400]}\n\n"
+        f"The first misfit is line {line}, here with x for a letter and # for a digit:\n\n"
+        f"    {shape(text)}\n\n{_departure(text, formats)}"
         "Give the config or the --log-format that wrote this file. "
         "If the format changed on the way, give only the lines since."
     )
+
+
+def _departure(line: str, formats: Sequence[LogFormat]) -> str:
+    """Say where a line stops following the format that it follows furthest."""
+    usable = [log_format for log_format in formats if not log_format.lacks] or formats
+    nearest = max(usable, key=lambda log_format: log_format.variables_matched(line))
+    matched = nearest.variables_matched(line)
+    if matched == len(nearest.variables):
+        return "It goes on after the format ends. "
+    return f"It departs from the format at ${nearest.variables[matched]}. "

@@ -20,6 +20,8 @@ _OPTIONAL = (
 )
 # With no live server, Nginx logs the group's name where an address would be.
 REAL_ADDRESS = r"^(?:unix:.+|\[.+\]:[0-9]+|[0-9.]+:[0-9]+)$"
+# A format that ends in the group takes in whatever else a line ends with.
+_GROUP_NAME = r"^(?:\S*@)?([^\s?]+)"
 # Under a Lua balancer it logs nothing there.
 NO_NAME = "(unnamed)"
 # Nginx times attempts by a coarser clock than requests.
@@ -125,7 +127,7 @@ def _typed(lines: pl.DataFrame, features: Sequence[str]) -> pl.DataFrame:
         status=pl.col("status").cast(pl.Int16),
         method=pl.coalesce(first("request_method"), "_verb"),
         target=target,
-        group=first(*GROUP_VARIABLES),
+        group=first(*GROUP_VARIABLES).str.extract(_GROUP_NAME),
         addresses=pl.coalesce(
             first("upstream_addr"), pl.when(first("upstream_status") == "502").then(pl.lit(NO_NAME))
         ),
