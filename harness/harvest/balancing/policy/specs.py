@@ -1,7 +1,8 @@
-"""Policies as a user types them: a name, a name with weights, or a file."""
+"""A SPEC is a balancing policy as a user types it: a name, a name with weights, or a file."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from harvest.balancing.policy import catalogue
 from harvest.balancing.policy.format import BalancingPolicy, Stock
@@ -16,42 +17,72 @@ BALANCERS = {
     "least_time": catalogue.least_time,
     "peak_ewma": catalogue.peak_ewma,
 }
+# `only:ADDR` sends every request to one server.
+ONLY = "only"
+CHOICES = f"{', '.join(BALANCERS)}, only:ADDR, random:ADDR=3,ADDR=1"
 
 
-def stock_spec(stock: Stock) -> str:
-    weights = ",".join(f"{name}={weight}" for name, weight in stock.weights.items())
-    return f"{stock.method}:{weights}" if weights else stock.method
+class ResolvedSpec(NamedTuple):
+    """The policy that a SPEC stands for, and the servers that it sends nothing to."""
+
+    policy: BalancingPolicy
+    drained: set[str]
 
 
-def stock_policy(stock: Stock, weights: Mapping[str, float]) -> tuple[BalancingPolicy, set[str]]:
-    policy, drained = balancing_spec(stock_spec(stock), weights)
-    return policy.model_copy(update={"servers": tuple(weights)}), drained
-
-
-def variables_in(specs: Sequence[str]) -> list[str]:
-    """The Nginx variables that any policy files among them read."""
-    files = [spec for spec in specs if spec not in BALANCERS and Path(spec).is_file()]
-    return [name for spec in files for name in policy_file(spec, BalancingPolicy, "").variables]
-
-
-def spec_weights(spec: str, weights: Mapping[str, float]) -> dict[str, float]:
-    """Servers that a named policy does not mention keep their `weights`."""
-    name, colon, rest = spec.partition(":")
-    if name == "only":
-        return dict.fromkeys(weights, 0.0) | {find_name(spec, rest, list(weights)): 1}
-    given = parse_weights(spec) if colon else {}
-    return {**weights, **{find_name(spec, n, list(weights)): w for n, w in given.items()}}
-
-
-def balancing_spec(spec: str, weights: Mapping[str, float]) -> tuple[BalancingPolicy, set[str]]:
-    """Return the policy, and the servers that it drains."""
+def spec_name(spec: str) -> str | None:
+    """Return the name of the well-known policy in a SPEC, or None if the SPEC is a file."""
     name = spec.partition(":")[0]
-    if name not in (*BALANCERS, "only"):
-        choices = f"{', '.join(BALANCERS)}, only:ADDR, random:ADDR=3,ADDR=1"
-        return policy_file(spec, BalancingPolicy, choices), {s for s in weights if not weights[s]}
+    return name if name in BALANCERS or name == ONLY else None
+
+
+def balancing_spec(spec: str, weights: Mapping[str, float]) -> ResolvedSpec:
+    """Resolve a SPEC for servers with these configured weights, of which 0 means down."""
+    name = spec_name(spec)
+    if name is None:
+        down = {server for server, weight in weights.items() if not weight}
+        return ResolvedSpec(policy_file(spec, BalancingPolicy, CHOICES), down)
     active = {server: weight for server, weight in spec_weights(spec, weights).items() if weight}
     if not active:
         raise InputError(f"The policy {spec!r} drains every server. Leave one a weight above 0.")
     drained = set(weights) - set(active)
-    policy = BALANCERS.get(name, catalogue.weighted_random)(active)
-    return catalogue.draining(policy, drained), drained
+    build = catalogue.weighted_random if name == ONLY else BALANCERS[name]
+    return ResolvedSpec(catalogue.draining(build(active), drained), drained)
+
+
+def lua_policy(spec: str, weights: Mapping[str, float]) -> BalancingPolicy:
+    """Return the very policy that the Lua balancer runs for a SPEC.
+
+    A named policy that follows load is guarded against failing servers. A file is run as it is.
+    """
+    policy = balancing_spec(spec, weights).policy
+    return catalogue.guarded(policy) if spec_name(spec) else policy
+
+
+def spec_weights(spec: str, weights: Mapping[str, float]) -> dict[str, float]:
+    """Return each server's weight under a named policy. Those it leaves out keep their own."""
+    name, colon, rest = spec.partition(":")
+    servers = list(weights)
+    if name == ONLY:
+        return dict.fromkeys(servers, 0.0) | {find_name(spec, rest, servers): 1}
+    given = parse_weights(spec) if colon else {}
+    changed = {find_name(spec, server, servers): weight for server, weight in given.items()}
+    return {**weights, **changed}
+
+
+def stock_spec(stock: Stock) -> str:
+    """Return the SPEC of a stock directive and its weights."""
+    weights = ",".join(f"{name}={weight}" for name, weight in stock.weights.items())
+    return f"{stock.method}:{weights}" if weights else stock.method
+
+
+def stock_policy(stock: Stock, weights: Mapping[str, float]) -> ResolvedSpec:
+    """Resolve a stock directive to a policy that lists its servers, as a stored file must."""
+    policy, drained = balancing_spec(stock_spec(stock), weights)
+    return ResolvedSpec(policy.model_copy(update={"servers": tuple(weights)}), drained)
+
+
+def variables_in(specs: Sequence[str]) -> list[str]:
+    """Return the Nginx variables that the policy files among these SPECs read."""
+    files = [spec for spec in specs if spec_name(spec) is None and Path(spec).is_file()]
+    policies = [policy_file(file, BalancingPolicy, CHOICES) for file in files]
+    return [variable for policy in policies for variable in policy.variables]
