@@ -65,3 +65,45 @@ def test_time_outs_are_retried_and_an_impatient_client_is_not():
 
 def test_a_queue_past_the_limit_ends_the_replay():
     assert serve([ServerModel(workers=1)], np.arange(2000.0), [2] * 2000).burst
+
+
+def behind_workers(rules, changes=(), **counts):
+    """200 long requests at once, to two servers under least_conn."""
+    names = ["a", "b"]
+    return engine.replay(
+        engine.plain_requests(100 + np.arange(200) / 1000, np.full(200, 5.0), np.zeros(200, int)),
+        engine.Servers(
+            np.array([ServerModel()] * 2),
+            np.ones((2, 1)),
+            np.array(changes, float).reshape(-1, 3),
+            np.zeros(2),
+            500,
+        ),
+        engine.no_failures(2),
+        engine.Proxy(np.array([rules] * 2, float), **counts),
+        program_for(catalogue.least_conn(dict.fromkeys(names, 1)), names),
+        0,
+    )
+
+
+@pytest.mark.parametrize(
+    ("workers", "limiters", "answered"), [(1, 0, 6), (4, 0, 24), (1, 4, 24), (4, 1, 6)]
+)
+def test_max_conns_counts_for_each_limiter(workers, limiters, answered):
+    outcome = behind_workers((0, 0, 10, 3), workers=workers, limiters=limiters)
+    assert (~outcome.failed).sum() == answered
+
+
+@pytest.mark.parametrize(("limiters", "refused"), [(0, 1), (4, 4)])
+def test_each_limiter_finds_a_dead_server_for_itself(limiters, refused):
+    outcome = behind_workers((0, 1, 10, 0), [(0, 0, engine.STOPPED)], limiters=limiters)
+    assert (outcome.server == 0).sum() == refused
+
+
+def test_limiters_share_the_policys_view():
+    def widest_gap(**counts):
+        chosen = behind_workers((0, 0, 10, 0), **counts).server
+        return np.abs(np.where(chosen == 0, 1, -1).cumsum()).max()
+
+    assert widest_gap(limiters=8) == 1
+    assert widest_gap(workers=8) > 1

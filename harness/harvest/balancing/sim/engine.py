@@ -97,11 +97,14 @@ class Failures(NamedTuple):
 
 
 class Proxy(NamedTuple):
-    """`workers` each keep their own counts. `limits` has a row of Limits for each location."""
+    """`workers` each have their own view for the policy, and `limiters` each keep their own counts
+    for `max_conns` and `max_fails` (0 is as many as `workers`). `limits` has a row of Limits for
+    each location."""
 
     servers: Floats
     workers: int = 1
     limits: Floats = np.array([Limits()])
+    limiters: int = 0
 
 
 class Outcome(NamedTuple):
@@ -143,7 +146,9 @@ def replay(
     arrival, size, kind, route, idempotent, patience, decision, locations, stalls = requests
     models, works, changes, bottleneck, room, proneness = servers
     chances, durations, counted, retried = failures
-    rules, workers, limits = proxy
+    rules, workers, limits, limiters = proxy
+    limiters = limiters or workers
+    processes = max(workers, limiters)
     count, width = len(arrival), len(models)
     latency, failed = np.zeros(count), np.zeros(count, np.bool_)
     first_server, first_load = np.full(count, -1), np.zeros(count, np.int64)
@@ -160,7 +165,7 @@ def replay(
 
     # What Nginx's workers know.
     memories, turns = np.zeros((workers, COLUMNS, width)), np.zeros(workers, np.int64)
-    fails, checked, accessed = np.zeros((3, workers, width))
+    fails, checked, accessed, held = np.zeros((4, limiters, width))
     sent_to, sent_at, worker_of = np.full(count, -1), np.zeros(count), np.zeros(count, np.int64)
     last_try, tries = np.full(count, -1), [(0, 0)]
     available, draws = np.zeros(width, np.bool_), np.zeros(width + 1)
@@ -191,8 +196,8 @@ def replay(
         elif now == next_arrival:
             request, sending = came, True
             came += 1
-            if workers > 1:
-                worker_of[request] = np.random.randint(workers)
+            if processes > 1:
+                worker_of[request] = np.random.randint(processes)
             if patience[request] < np.inf:
                 heapq.heappush(timers, (now + patience[request], request, -1, ABANDONED))
         else:
@@ -203,12 +208,14 @@ def replay(
 
         # numba tests each index for a minus sign, unless it can see that there is none.
         request, server = max(request, 0), max(server, 0)
-        worker = max(worker_of[request], 0) if workers > 1 else 0
+        worker = max(worker_of[request] % workers, 0) if workers > 1 else 0
+        limiter = max(worker_of[request] % limiters, 0) if limiters > 1 else 0
         memory = memories[worker].T
         location = max(locations[request], 0) if len(locations) else 0
         if ending >= 0:
             sent_to[request] = -1
             memory[server, CONNECTIONS] -= 1
+            held[limiter, server] -= 1
             latency[request], failed[request] = now - arrival[request], ending != ANSWERED
             luck = np.random.random() if ending == FAILED else 0.0
             safe = idempotent[request]
@@ -218,12 +225,12 @@ def replay(
             if ending in (REFUSED, TIMED_OUT) or (
                 ending == FAILED and luck < counted[server, int(could_retry)]
             ):
-                fails[worker, server] += 1
-                suspects += fails[worker, server] == rules[server, MAX_FAILS]
-                checked[worker, server] = accessed[worker, server] = np.floor(now)
-            elif accessed[worker, server] < checked[worker, server]:
-                suspects -= 0 < rules[server, MAX_FAILS] <= fails[worker, server]
-                fails[worker, server] = 0
+                fails[limiter, server] += 1
+                suspects += fails[limiter, server] == rules[server, MAX_FAILS]
+                checked[limiter, server] = accessed[limiter, server] = np.floor(now)
+            elif accessed[limiter, server] < checked[limiter, server]:
+                suspects -= 0 < rules[server, MAX_FAILS] <= fails[limiter, server]
+                fails[limiter, server] = 0
             sending = (
                 ending == REFUSED
                 or (ending == TIMED_OUT and limits[location, RETRIES_TIMEOUTS] + safe > 1)
@@ -247,11 +254,11 @@ def replay(
                 is_usual = is_first and role == PRIMARY and not suspects and not has_max_conns
                 for other in range(0 if is_usual and was_usual else width):
                     ejected = (
-                        0 < rules[other, MAX_FAILS] <= fails[worker, other]
-                        and np.floor(now) - checked[worker, other] <= rules[other, FAIL_TIMEOUT]
+                        0 < rules[other, MAX_FAILS] <= fails[limiter, other]
+                        and np.floor(now) - checked[limiter, other] <= rules[other, FAIL_TIMEOUT]
                         and width > 1
                     )
-                    full = 0 < rules[other, MAX_CONNS] <= memory[other, CONNECTIONS]
+                    full = 0 < rules[other, MAX_CONNS] <= held[limiter, other]
                     available[other] = rules[other, ROLE] == role and not ejected and not full
                     all_ejected += ejected and is_first and role == PRIMARY
                 earlier = last_try[request]
@@ -273,8 +280,9 @@ def replay(
                 first_server[request], first_load[request] = server, load
             sent_to[request], sent_at[request] = server, now
             memory[server, CONNECTIONS] += 1
-            if np.floor(now) - checked[worker, server] > rules[server, FAIL_TIMEOUT]:
-                checked[worker, server] = np.floor(now)
+            held[limiter, server] += 1
+            if np.floor(now) - checked[limiter, server] > rules[server, FAIL_TIMEOUT]:
+                checked[limiter, server] = np.floor(now)
             attempt, timeout = made[request], limits[location, TIMEOUT]
             made[request] += 1
             if timeout < np.inf:
