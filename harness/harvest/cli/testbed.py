@@ -81,10 +81,10 @@ def report(run_dir: Path, as_json: Json = False) -> None:
 def setup(as_json: Json = False) -> None:
     """Fetch Debian's Nginx and Redis for native runs. Needs no root, and starts nothing."""
     from harvest.eviction.deploy.building import build_module
-    from harvest.lab.runtime.programs import unpack_debian_packages
+    from harvest.lab.runtime.debian import ensure_servers
 
-    with task("Fetching Nginx and Redis"):
-        places = {"servers": str(unpack_debian_packages()), "module": str(build_module())}
+    with task("Setting up Nginx and Redis"):
+        places = {"servers": str(ensure_servers()), "module": str(build_module())}
     if as_json:
         print_json(places)
     else:

@@ -33,9 +33,9 @@ def test_redis_on_a_busy_port_says_so(testbed, tmp_path, busy_port):
         pass
 
 
-def test_a_missing_program_is_named_with_the_fix():
+def test_a_missing_program_is_named_with_the_fix(tmp_path):
     with pytest.raises(RunError, match=r"no-such-server is not installed.*harvest setup"):
-        programs._find("usr/sbin/no-such-server")
+        programs._find("usr/sbin/no-such-server", tmp_path)
 
 
 def test_a_generator_that_fell_behind_fails_the_run(tmp_path):

@@ -1,29 +1,29 @@
-"""Where the servers' programs are: in the images, or on this machine."""
+"""The paths of the servers' programs, in the images or on this machine."""
 
 import shutil
 import sys
 import sysconfig
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harvest.core.cache import CACHE
 from harvest.core.errors import RunError
 from harvest.core.services import SERVICES
-from harvest.core.tools import run_tool
 from harvest.eviction.deploy.building import build_module
+from harvest.lab.runtime.debian import UNPACKED
 
 SUPERVISOR = Path(__file__).with_name("supervisor.py")
-UNPACKED = CACHE / "debian"
-DEBIAN_PACKAGES = ["nginx", "libnginx-mod-http-lua", "lua-cjson", "redis-server", "wrk"]
+SYSTEM = Path("/")
+NGINX = "usr/sbin/nginx"
+NGINX_MODULES = "usr/lib/nginx/modules"
+LUA_MODULES = ("ndk_http_module.so", "ngx_http_lua_module.so")
 
 
 @dataclass(frozen=True)
 class Programs:
-    """The defaults are the paths in the images."""
+    """The programs that a testbed runs, and their environment. The defaults fit the images."""
 
-    nginx: Path = Path("/usr/sbin/nginx")
-    nginx_modules: Path = Path("/usr/lib/nginx/modules")
+    nginx: Path = SYSTEM / NGINX
+    nginx_modules: Path = SYSTEM / NGINX_MODULES
     redis: Path = Path("/usr/bin/redis-server")
     redis_module: Path = Path("/opt/harvest/redis")
     wrk: Path = Path("/usr/bin/wrk")
@@ -34,49 +34,46 @@ class Programs:
     )
 
 
-def native_programs() -> Programs:
-    """Prefer what `harvest setup` unpacked, then what the system has."""
+def native_programs(unpacked: Path = UNPACKED) -> Programs:
+    """Find the programs on this machine: those that `harvest setup` unpacked, or the system's."""
+    nginx_root = _nginx_root(unpacked)
     libraries = f"lib/{sysconfig.get_config_var('MULTIARCH')}"
     return Programs(
-        nginx=_find("usr/sbin/nginx"),
-        nginx_modules=_find("usr/lib/nginx/modules/ngx_http_lua_module.so").parent,
-        redis=_find("usr/bin/redis-server"),
+        nginx=nginx_root / NGINX,
+        nginx_modules=nginx_root / NGINX_MODULES,
+        redis=_find("usr/bin/redis-server", unpacked),
         redis_module=build_module(),
-        wrk=Path(shutil.which("wrk") or UNPACKED / "usr/bin/wrk"),
+        # Only one suite needs wrk, so a machine without it can run the others.
+        wrk=Path(shutil.which("wrk") or unpacked / "usr/bin/wrk"),
         python=Path(sys.executable),
         backends=SERVICES / "backends",
         env={
-            "LD_LIBRARY_PATH": f"{UNPACKED}/usr/{libraries}:{UNPACKED}/{libraries}",
-            "LUA_PATH": f"{SERVICES}/nginx/lua/?.lua;{UNPACKED}/usr/share/lua/5.1/?.lua;;",
-            "LUA_CPATH": f"{UNPACKED}/usr/{libraries}/lua/5.1/?.so;;",
+            "LD_LIBRARY_PATH": f"{unpacked}/usr/{libraries}:{unpacked}/{libraries}",
+            "LUA_PATH": f"{SERVICES}/nginx/lua/?.lua;{unpacked}/usr/share/lua/5.1/?.lua;;",
+            "LUA_CPATH": f"{unpacked}/usr/{libraries}/lua/5.1/?.so;;",
         },
     )
 
 
-def _find(path: str) -> Path:
-    for candidate in (UNPACKED / path, Path("/", path), shutil.which(Path(path).name)):
+def _nginx_root(unpacked: Path) -> Path:
+    """Nginx loads only modules that were built for it, so they must come from the same place."""
+    needed = [NGINX, *(f"{NGINX_MODULES}/{module}" for module in LUA_MODULES)]
+    for root in (unpacked, SYSTEM):
+        if all((root / path).exists() for path in needed):
+            return root
+    raise _not_installed("Nginx with its Lua module", unpacked)
+
+
+def _find(path: str, unpacked: Path) -> Path:
+    name = Path(path).name
+    for candidate in (unpacked / path, SYSTEM / path, shutil.which(name)):
         if candidate and Path(candidate).exists():
             return Path(candidate)
-    raise RunError(
-        f"{Path(path).name} is not installed. `harvest setup` unpacks Debian's Nginx and Redis "
-        f"into {UNPACKED} without root; or start Docker and use --runtime docker."
+    raise _not_installed(name, unpacked)
+
+
+def _not_installed(what: str, unpacked: Path) -> RunError:
+    return RunError(
+        f"{what} is not installed. `harvest setup` unpacks Debian's Nginx and Redis "
+        f"into {unpacked} without root; or start Docker and use --runtime docker."
     )
-
-
-def unpack_debian_packages() -> Path:
-    """Download the servers without installing them, which would need root and start services."""
-    CACHE.mkdir(parents=True, exist_ok=True)
-    needs = "Setting up needs Debian's apt and a network"
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        for folder in ("lists/partial", "archives/partial"):
-            Path(scratch, folder).mkdir(parents=True)
-        options = [f"Dir::State::lists={scratch}/lists", f"Dir::Cache={scratch}"]
-        apt = ["apt-get", "-qq", *(f"-o{option}" for option in [*options, "Debug::NoLocking=1"])]
-        run_tool([*apt, "update"], needs)
-        download = ["install", "--download-only", "--reinstall", "--no-install-recommends"]
-        run_tool([*apt, *download, *DEBIAN_PACKAGES], needs)
-        for package in Path(scratch, "archives").glob("*.deb"):
-            run_tool(["dpkg", "-x", str(package), f"{scratch}/root"], needs)
-        shutil.rmtree(UNPACKED, ignore_errors=True)
-        Path(scratch, "root").rename(UNPACKED)
-    return UNPACKED
