@@ -46,7 +46,7 @@ def peer_hit_rate(name, trace, reader, capacity):
 
 
 def compare_hit_rates(trace, reader, capacity):
-    policy = harvest.redis.train(trace.head(len(trace) // 2), capacity=capacity).policy
+    policy = harvest.redis.train(trace.head(len(trace) // 2), capacity=capacity).candidate
     found = harvest.redis.evaluate(
         trace, capacity=capacity, policies={"learned": policy}, warmup=0.5, curve=False
     )

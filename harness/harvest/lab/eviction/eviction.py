@@ -76,7 +76,7 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
                 reserved=memory_of(logged)["empty"],
                 seed=seed,
             )
-            deployments[policy] = tested(trained.policy, memory=memory, seed=seed)
+            deployments[policy] = tested(trained.candidate, memory=memory, seed=seed)
         measure(testbed, folder / name, deployments, f"Eviction: {name}")
 
 

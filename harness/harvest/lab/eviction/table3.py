@@ -97,7 +97,7 @@ def _train(testbed: Testbed, folder: Path, options: Options) -> dict[str, Evicti
     trained = {name: bandit.policy for name, bandit in bandits.items()}
     trained["learned"] = harvest.redis.train(
         folder / LOG, **_memory(folder), effort=EFFORT[options.quick], seed=options.seed
-    ).policy
+    ).candidate
     disagreements = sum(
         c_disagreements(testbed, folder / "vectors" / name, policy, options.seed)
         for name, policy in (trained | GIVEN_FILES).items()
