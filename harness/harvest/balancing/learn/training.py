@@ -46,12 +46,26 @@ class Training:
         return self.validation.recommended
 
     @property
+    def candidate(self) -> BalancingPolicy:
+        """The best policy that was found, whether or not it beats what runs."""
+        return self.policy
+
+    @property
+    def candidate_name(self) -> str:
+        """The candidate's row in the results."""
+        return self.recommended or "least_conn"
+
+    @property
     def results(self) -> pd.DataFrame:
         return self.validation.results
 
     def summary(self) -> dict[str, Any]:
         gain = self.gain and vars(self.gain)
-        return self.validation.summary() | {"stock": self.stock, "gain": gain}
+        return self.validation.summary() | {
+            "candidate": self.candidate_name,
+            "stock": self.stock,
+            "gain": gain,
+        }
 
 
 def train_balancer(
