@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from harvest.cli.main import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def code(page, language):
@@ -32,7 +32,7 @@ def needs_only_the_examples(words):
     return has_inputs and not any(os.path.isabs(word) or "://" in word for word in words)  # noqa: PTH117
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples_run_or_at_least_parse(page, tmp_path, monkeypatch, capsys):
     """Those that need the reader's own servers or files are only parsed."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -52,7 +52,7 @@ def test_examples_run_or_at_least_parse(page, tmp_path, monkeypatch, capsys):
             assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

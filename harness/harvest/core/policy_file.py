@@ -46,7 +46,7 @@ def read_policy(path: Path, schema: TypeAdapter[T]) -> T:
         problem = f"{place}: {first['msg']}" if place else first["msg"]
         raise InputError(
             f"{path} is not a policy file that this version reads: {problem}. "
-            "See docs/policies.md for the format."
+            "See docs/reference/policies.md for the format."
         ) from None
 
 

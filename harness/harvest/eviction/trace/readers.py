@@ -85,7 +85,7 @@ def read_trace(traces: Traces, rate: float | None = None, decimal: str | None = 
 def _read(source: Source, timed: bool, decimal: str | None) -> _Part:
     if isinstance(source, pd.DataFrame):
         return _of_table(read_table(source, HEADINGS, decimal), timed)
-    with opened(source, "a trace as docs/eviction.md describes") as rest:
+    with opened(source, "a trace as docs/reference/eviction.md describes") as rest:
         name, first = str(source), next(rest)
         blocks = chain([first], rest)
         head = [line.strip() for line in first.first_lines() if line.strip()]

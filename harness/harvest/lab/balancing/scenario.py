@@ -186,5 +186,6 @@ def load_scenario(name: str | Path) -> Scenario:
         cause = f"not TOML: {error}"
     except ValidationError as error:
         first = error.errors()[0]
-        cause = f"{'.'.join(map(str, first['loc']))} {first['msg']}. See docs/scenarios.md".strip()
+        cause = f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
+        cause += ". See docs/reference/scenarios.md"
     raise InputError(f"{name}: {cause}.")
