@@ -6,7 +6,8 @@ import pytest
 from harvest.balancing.policy import catalogue
 from harvest.balancing.policy.programs import program_for
 from harvest.balancing.sim import engine
-from harvest.balancing.sim.models import ServerModel, invert
+from harvest.balancing.sim.inversion import invert
+from harvest.balancing.sim.models import ServerModel
 
 
 def serve(models, arrival, work, changes=(), rules=(0, 0, 10, 0), patience=np.inf, **limits):
@@ -39,7 +40,7 @@ def test_means_match_theory_and_inversion_recovers_the_work(model, rate, mean):
     arrival, work = random.exponential(1 / rate, 200_000).cumsum(), random.exponential(1, 200_000)
     latency = serve([model], arrival, work).latency
     assert latency.mean() == pytest.approx(mean, rel=0.02)
-    assert np.abs(invert(np.array(model, float), arrival, arrival + latency) - work).max() < 1e-6
+    assert np.abs(invert(model, arrival, arrival + latency) - work).max() < 1e-6
 
 
 def test_a_pause_holds_work_and_a_slow_spell_stretches_it():

@@ -9,7 +9,7 @@ import numpy as np
 from harvest.balancing.fit.upstream_model import Routing, UpstreamModel
 from harvest.balancing.policy.programs import Program
 from harvest.balancing.sim import engine
-from harvest.balancing.sim.models import invert
+from harvest.balancing.sim.inversion import invert
 from harvest.core.arrays import Floats
 from harvest.core.intervals import half_width
 
@@ -36,7 +36,7 @@ class _Marks:
             own = np.flatnonzero(server == index)
             own = own[start[own].argsort(kind="stable")]
             model, clock = posteriors.best.model, posteriors.best.incidents.own_clock
-            work[own] = invert(np.array(model), clock(start[own]), clock(end[own]))
+            work[own] = invert(model, clock(start[own]), clock(end[own]))
             if model.family == "pool":
                 began[own] = np.maximum(end[own] - work[own], start[own])
         self.active = self._active(began, end, began)

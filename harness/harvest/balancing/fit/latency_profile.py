@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from harvest.balancing.sim.models import loads_seen
+from harvest.balancing.sim.inversion import loads_seen
 from harvest.core.arrays import Floats
 from harvest.core.compiled import compiled
 

@@ -13,7 +13,8 @@ import numpy as np
 from harvest.balancing.fit.incidents import Incidents, calm_load, find_speeds
 from harvest.balancing.fit.latency_profile import LatencyProfile
 from harvest.balancing.fit.stages import ServerLog, Stage
-from harvest.balancing.sim.models import UNLIMITED, ServerModel, invert, loads_seen
+from harvest.balancing.sim.inversion import invert, loads_seen
+from harvest.balancing.sim.models import UNLIMITED, ServerModel
 from harvest.core.arrays import Floats
 
 CALIBRATIONS = 3
@@ -178,4 +179,4 @@ class Likelihood:
 
 
 def _work(model: ServerModel, incidents: Incidents, log: ServerLog) -> Floats:
-    return invert(np.array(model), incidents.own_clock(log.start), incidents.own_clock(log.end))
+    return invert(model, incidents.own_clock(log.start), incidents.own_clock(log.end))

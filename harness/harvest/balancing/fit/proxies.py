@@ -10,7 +10,7 @@ from harvest.balancing.log.upstreams import UpstreamLog
 from harvest.balancing.policy.programs import program_for
 from harvest.balancing.policy.specs import BALANCERS
 from harvest.balancing.sim import engine
-from harvest.balancing.sim.models import loads_seen
+from harvest.balancing.sim.inversion import loads_seen
 from harvest.core.arrays import Floats
 
 # `worker_processes auto` does not say how many cores there were.

@@ -22,7 +22,8 @@ from harvest.balancing.fit.timeline import Timeline, spread_over_seconds
 from harvest.balancing.policy.programs import Program, program_for
 from harvest.balancing.policy.specs import BALANCERS
 from harvest.balancing.sim import engine
-from harvest.balancing.sim.models import ServerModel, loads_seen
+from harvest.balancing.sim.inversion import loads_seen
+from harvest.balancing.sim.models import ServerModel
 from harvest.core.arrays import Floats
 from harvest.core.parallel import in_parallel
 

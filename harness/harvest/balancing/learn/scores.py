@@ -13,7 +13,7 @@ from harvest.balancing.policy.format import (
     RequestType,
     ServerTerm,
 )
-from harvest.balancing.sim.models import excess, slowdown
+from harvest.balancing.sim.models import response
 from harvest.bandits import vowpal
 from harvest.core.arrays import Floats
 from harvest.core.policy_file import Lowest
@@ -104,20 +104,14 @@ def _curve(posteriors: Posterior, mean_work: float, covered: float) -> Curve:
         posteriors.support / posteriors.support.sum(),
     )
     covered = max(covered, 1)
-    limits = np.array([min(m.workers, m.cores, m.knee or np.inf) for m in models])
+    limits = np.array([m.capacity for m in models])
     capacity = float(np.exp(belief @ np.log(limits.clip(1, covered + 2))))
     bends = np.round([0, capacity / 2, capacity - 2, capacity - 1, capacity, 2 * capacity, covered])
     loads = np.unique(bends.clip(0, covered))
     stretch, wait = np.zeros((2, len(models), len(loads)))
     for row, m in enumerate(models):
         for column, load in enumerate(loads):
-            crowd = excess(m.knee, m.power, m.ceiling, load)
-            pace = slowdown(m.cores, m.share, min(load + 1, m.workers)) * (1 + m.gain * crowd)
-            queued = max(load + 1 - m.workers, 0) / m.workers
-            stretch[row, column], wait[row, column] = (
-                pace,
-                queued * mean_work * pace + m.delay * crowd,
-            )
+            stretch[row, column], wait[row, column] = response(m, load, mean_work)
     return Curve(loads, belief @ stretch, belief @ wait, capacity, mean_work)
 
 

@@ -14,20 +14,9 @@ from harvest.balancing.sim.heaps import (
     tournament,
     update_tournament,
 )
-from harvest.balancing.sim.models import (
-    CEILING,
-    CORES,
-    DELAY,
-    GAIN,
-    KNEE,
-    POWER,
-    SHARE,
-    WORKERS,
-    excess,
-    slowdown,
-)
+from harvest.balancing.sim.models import ServerModel, crowded_work, has_free_worker, slowdown
 from harvest.core.arrays import Floats
-from harvest.core.compiled import compiled
+from harvest.core.compiled import compiled, inlined
 
 # How an attempt ends.
 ANSWERED, FAILED, REFUSED, ERRED, TIMED_OUT, ABANDONED = range(6)
@@ -130,6 +119,12 @@ def plain_requests(arrival: Floats, size: Floats, kind: np.ndarray) -> Requests:
 
 def no_failures(servers: int) -> Failures:
     return Failures(*(np.zeros((servers, width)) for width in (1, 1, 2, 2)))
+
+
+@inlined
+def _model(models: Floats, server: int) -> ServerModel:
+    row = models[server]
+    return ServerModel(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7])
 
 
 @compiled
@@ -295,14 +290,11 @@ def replay(
                 taken = durations[server, np.random.randint(durations.shape[1])]
                 heapq.heappush(timers, (now + taken, request, server, FAILED))
             else:
-                crowd = excess(
-                    models[server, KNEE], models[server, POWER], models[server, CEILING], load
-                )
                 work = size[request] * works[server, kind[request]]
                 if attempt < stalls.shape[1]:
                     stalled = stalls[request, attempt, 0] < proneness[server]
                     work += stalls[request, attempt, 1] if stalled else 0.0
-                work = work * (1 + models[server, GAIN] * crowd) + models[server, DELAY] * crowd
+                work = crowded_work(_model(models, server), work, load)
                 slot, loaded = entered[server] & (ring - 1), server
                 queue[server, slot], queue_work[server, slot] = request, work
                 entered[server] += 1
@@ -315,7 +307,8 @@ def replay(
             if begun[server] == entered[server]:
                 # Starting the ring again keeps it in the processor's cache.
                 begun[server] = entered[server] = 0
-            while begun[server] < entered[server] and active[server] < models[server, WORKERS]:
+            model = _model(models, server)
+            while begun[server] < entered[server] and has_free_worker(model, active[server]):
                 slot = begun[server] & (ring - 1)
                 wait = bottleneck[1] * max(0.0, all_active - bottleneck[0])
                 done = served[server] + max(queue_work[server, slot], 0.0) + wait
@@ -323,7 +316,7 @@ def replay(
                 begun[server] += 1
                 active[server] += 1
                 all_active += 1
-            crowding = slowdown(models[server, CORES], models[server, SHARE], active[server])
+            crowding = slowdown(model, active[server])
             pace[server] = (1.0 if speed[server] < 0 else speed[server]) / crowding
             moving = active[server] > 0 and pace[server] > 0
             due[server] = (

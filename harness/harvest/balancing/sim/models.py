@@ -1,26 +1,40 @@
-"""How a server responds to load, and how to undo that response to find each request's own work."""
+"""The physics of a server: how it responds to load. Replay, fitting and learning all ask here.
 
-from typing import NamedTuple
+There are three kinds of server, and each has one law:
+
+    pool       a request waits until one of a fixed number of workers is free
+    sharing    the active requests share the processor, so each one slows the others
+    crowding   a request has more work, the more requests were open when it came
+
+A `ServerModel` holds the parameters of all three. At its defaults a law has no effect, so a model
+may also combine them, as a pool does whose workers compete for the processor.
+
+A server's `load` is its open requests: those that are `active` and those that wait. `work` is the
+seconds that a request would take alone.
+"""
+
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from harvest.core.arrays import Floats
-from harvest.core.compiled import compiled, inlined
+from harvest.core.compiled import inlined
 
 UNLIMITED = 1e9
-MOVES_PER_REQUEST = 30
+
+Load = TypeVar("Load", float, Floats)
 
 
 class ServerModel(NamedTuple):
-    """Requests queue for `workers`. Each active one past `cores` slows them all by `share`.
+    """The parameters of one server's response to load."""
 
-    With x = (requests open at arrival − `knee`) ** `power`, work grows by the fraction
-    `gain` × x and the seconds `delay` × x. Load past the `ceiling` adds no more.
-    """
-
+    # Pool.
     workers: float = UNLIMITED
+    # Sharing: each active request past `cores` slows them all by the fraction `share`.
     cores: float = UNLIMITED
     share: float = 0.0
+    # Crowding: with x = (load on arrival − `knee`) ** `power`, work grows by the fraction
+    # `gain` × x and the seconds `delay` × x. The power is 1 or 2. Load past `ceiling` adds no more.
     knee: float = 0.0
     power: float = 1.0
     gain: float = 0.0
@@ -29,29 +43,36 @@ class ServerModel(NamedTuple):
 
     @property
     def family(self) -> str:
+        """The kind of server that it mainly is."""
         if self.gain or self.delay:
             return "crowding"
-        return "sharing" if self.share and self.workers == UNLIMITED else "pool"
+        if self.share and self.workers == UNLIMITED:
+            return "sharing"
+        return "pool"
 
     @property
     def limit(self) -> float:
         """The load from which the server falls behind in step with it, if there is one."""
-        return (
-            np.inf
-            if self.power > 1
-            else self.knee
-            if self.family == "crowding"
-            else min(self.workers, self.cores)
-        )
+        if self.power > 1:
+            return np.inf
+        if self.family == "crowding":
+            return self.knee
+        return min(self.workers, self.cores)
+
+    @property
+    def capacity(self) -> float:
+        """The load at which the first of its laws sets in."""
+        return min(self.workers, self.cores, self.knee or np.inf)
 
     def having(self, name: str, value: float) -> "ServerModel":
         return self._replace(**{name: float(value)})
 
     def describe(self, peak: int) -> str:
-        """`peak` is the most requests that the log shows open at once."""
-        if self.gain or self.delay:
+        """Say it in words. `peak` is the most requests that the log shows open at once."""
+        if self.family == "crowding":
             growth = "linear" if self.power == 1 else "quadratic"
-            return f"{growth} in open connections" + (f" past {self.knee:.0f}" if self.knee else "")
+            past = f" past {self.knee:.0f}" if self.knee else ""
+            return f"{growth} in open connections{past}"
         if min(self.workers, self.cores) >= peak:
             return "no limit seen"
         if self.family == "sharing":
@@ -60,84 +81,80 @@ class ServerModel(NamedTuple):
         return f"a pool of {self.workers:.0f} worker(s)"
 
 
-WORKERS, CORES, SHARE, KNEE, POWER, GAIN, DELAY, CEILING = range(8)
+# Pool
 
 
 @inlined
-def slowdown(cores: float, share: float, active: float) -> float:
-    return 1 + share * max(0.0, active - cores)
+def has_free_worker(model: ServerModel, active: int) -> bool:
+    return active < model.workers
+
+
+def service_start(model: ServerModel, start: Floats, end: Floats, work: Floats) -> Floats:
+    """When requests that were open from `start` to `end` stopped waiting for a worker."""
+    if model.family == "pool":
+        return np.maximum(end - work, start)
+    return start
+
+
+# Sharing
 
 
 @inlined
-def excess(knee: float, power: float, ceiling: float, load: float) -> float:
-    beyond = max(0.0, min(load, ceiling) - knee)
-    return beyond if power == 1 else beyond * beyond
+def slowdown(model: ServerModel, active: float) -> float:
+    """The seconds that one second of work takes, while this many requests are active."""
+    return 1 + model.share * _past_cores(model, active)
 
 
-@compiled
-def _by_end(end: Floats) -> np.ndarray:
-    """Requests end nearly in the order in which they came, so as a rule insertion sorts best."""
-    order, moves = np.arange(len(end)), 0
-    for request in range(1, len(end)):
-        place = request
-        while place > 0 and end[order[place - 1]] > end[request]:
-            order[place] = order[place - 1]
-            place -= 1
-        order[place] = request
-        moves += request - place
-        if moves > MOVES_PER_REQUEST * len(end):
-            return np.argsort(end, kind="mergesort")
-    return order
+@inlined
+def _past_cores(model: ServerModel, active: Load) -> Load:
+    past_cores: Load = np.maximum(active - model.cores, 0.0)
+    return past_cores
 
 
-@compiled
-def loads_seen(start: Floats, end: Floats) -> tuple[np.ndarray, np.ndarray]:
-    """How many others were open as each request came, and as it left. `start` is in order."""
-    count, by_end = len(start), _by_end(end)
-    on_arrival, on_leaving = np.zeros(count, np.int64), np.zeros(count, np.int64)
-    came = 0
-    for left in range(count):
-        request = by_end[left]
-        while came < count and start[came] <= end[request]:
-            on_arrival[came] = came - left
-            came += 1
-        on_leaving[request] = came - left - 1
-    return on_arrival, on_leaving
+# Crowding
 
 
-@compiled
-def invert(model: Floats, start: Floats, end: Floats) -> Floats:
-    """The work that explains each request's times under the model. `start` is in order.
+@inlined
+def crowded_work(model: ServerModel, work: float, load: float) -> float:
+    """What a request's work grows to, if it finds this load."""
+    crowd = _crowd(model, load)
+    return work * (1 + model.gain * crowd) + model.delay * crowd
 
-    A request that left before the model would have let it begin gets none.
-    """
-    count, by_end = len(start), _by_end(end)
-    work, began_at, load = np.zeros(count), np.full(count, np.nan), np.zeros(count)
-    gone = np.zeros(count, np.bool_)
-    came = left = waiting = active = 0
-    now = served = 0.0
-    while left < count:
-        arrives = came < count and start[came] <= end[by_end[left]]
-        then, now = now, start[came] if arrives else end[by_end[left]]
-        # What each active request has received since the server was last idle.
-        served = (
-            served + (now - then) / slowdown(model[CORES], model[SHARE], active) if active else 0.0
-        )
-        if arrives:
-            load[came] = came - left
-            came += 1
-        else:
-            request = by_end[left]
-            left += 1
-            gone[request] = True
-            if not np.isnan(began_at[request]):
-                active -= 1
-                crowd = excess(model[KNEE], model[POWER], model[CEILING], load[request])
-                received = served - began_at[request]
-                work[request] = (received - model[DELAY] * crowd) / (1 + model[GAIN] * crowd)
-        while waiting < came and active < model[WORKERS]:
-            if not gone[waiting]:
-                began_at[waiting] = served
-                active += 1
-            waiting += 1
-    return work
+
+@inlined
+def uncrowded_work(model: ServerModel, work: float, load: float) -> float:
+    """The inverse of `crowded_work`."""
+    crowd = _crowd(model, load)
+    return (work - model.delay * crowd) / (1 + model.gain * crowd)
+
+
+@inlined
+def _crowd(model: ServerModel, load: Load) -> Load:
+    past_knee: Load = np.maximum(np.minimum(load, model.ceiling) - model.knee, 0.0)
+    return past_knee if model.power == 1 else past_knee * past_knee
+
+
+# The three together
+
+
+class Response(NamedTuple):
+    """A request is expected to take `stretch` × its work + `wait` seconds."""
+
+    stretch: float
+    wait: float
+
+
+def response(model: ServerModel, load: float, mean_work: float) -> Response:
+    """What a request can expect that finds this load, if the load stays as it is."""
+    active = min(load + 1, model.workers)
+    crowd = _crowd(model, load)
+    stretch = slowdown(model, active) * (1 + model.gain * crowd)
+    turns_to_wait = (load + 1 - active) / model.workers
+    return Response(stretch, turns_to_wait * mean_work * stretch + model.delay * crowd)
+
+
+def regressor(model: ServerModel, parameter: str, load: Floats) -> Floats:
+    """What `share`, `gain` or `delay` is multiplied by, for requests that found these loads."""
+    if parameter == "share":
+        return _past_cores(model, load + 1)
+    return _crowd(model, load)
