@@ -1,4 +1,4 @@
-"""harvest run, report and setup."""
+"""The testbed's commands: `harvest run`, `harvest report` and `harvest setup`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -48,24 +48,21 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run experiments on real Nginx and Redis."""
-    if list_suites and as_json:
-        print_json(SUITES)
-    elif list_suites:
-        print_tables([Table("Suites", ["Name", "Measures"], list(SUITES.items()), wordy=(0, 1))])
-    else:
-        _show(
-            harvest.run(
-                suites or DEFAULT,
-                quick=quick,
-                runtime=runtime,
-                out=out,
-                seed=seed,
-                scenarios=scenario or (),
-                inputs=inputs or (),
-                load_workers=load_workers,
-            ),
-            as_json,
-        )
+    if list_suites:
+        measures = {name: entry.measures for name, entry in SUITES.items()}
+        _show_pairs("Suites", ["Name", "Measures"], measures, as_json)
+        return
+    finished = harvest.run(
+        suites or DEFAULT,
+        quick=quick,
+        runtime=runtime,
+        out=out,
+        seed=seed,
+        scenarios=scenario or (),
+        inputs=inputs or (),
+        load_workers=load_workers,
+    )
+    _show_run(finished, as_json)
 
 
 @app.command()
@@ -74,27 +71,33 @@ def report(run_dir: Path, as_json: Json = False) -> None:
     stored = harvest.report_run(run_dir)
     if stored.failure:
         console.print(printable(stored.failure), soft_wrap=True)
-    _show(stored, as_json)
+    _show_run(stored, as_json)
 
 
 @app.command()
 def setup(as_json: Json = False) -> None:
     """Fetch Debian's Nginx and Redis for native runs. Needs no root, and starts nothing."""
+    # Imported here, so that the other commands start quickly.
     from harvest.eviction.deploy.building import build_module
     from harvest.lab.runtime.debian import ensure_servers
 
     with task("Setting up Nginx and Redis"):
         places = {"servers": str(ensure_servers()), "module": str(build_module())}
-    if as_json:
-        print_json(places)
-    else:
-        print_tables([Table("Ready", ["What", "Where"], list(places.items()), wordy=(0, 1))])
+    _show_pairs("Ready", ["What", "Where"], places, as_json)
 
 
-def _show(done: "Run", as_json: bool) -> None:
+def _show_pairs(title: str, header: list[str], pairs: dict[str, str], as_json: bool) -> None:
     if as_json:
-        print_json(done.summary())
+        print_json(pairs)
     else:
-        for findings in done.findings.values():
+        print_tables([Table(title, header, list(pairs.items()), wordy=(0, 1))])
+
+
+def _show_run(finished: "Run", as_json: bool) -> None:
+    """Print the findings, and exit with status 1 if a check failed."""
+    if as_json:
+        print_json(finished.summary())
+    else:
+        for findings in finished.findings.values():
             print_findings(findings)
-    raise typer.Exit(0 if done.passed else 1)
+    raise typer.Exit(0 if finished.passed else 1)

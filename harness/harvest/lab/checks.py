@@ -1,7 +1,5 @@
-"""What the suites' analyses share."""
+"""The pass-or-fail checks that a suite makes of its figures, and the notes that qualify them."""
 
-import json
-from pathlib import Path
 from typing import Any, SupportsFloat
 
 from harvest.core.estimates import Estimate
@@ -10,20 +8,31 @@ from harvest.report.findings import Check
 
 FITTED = "The paper gives no parameters; these were fitted to its figures. ± is a 95% interval."
 QUICK = "This is a quick run: it checks the machinery, and is too short to be accurate."
-# Vowpal Wabbit computes in single precision.
-EXPORT_TOLERANCE = 1e-5
 
 
 def at_most(name: str, value: SupportsFloat, bound: float) -> Check:
+    """Check that the value is no greater than the bound."""
     return Check(name, float(value), float(value) <= bound)
 
 
 def at_least(name: str, value: SupportsFloat, bound: float) -> Check:
+    """Check that the value is no less than the bound."""
     return Check(name, float(value), float(value) >= bound)
 
 
 def above(name: str, value: SupportsFloat, bound: float) -> Check:
+    """Check that the value is strictly greater than the bound."""
     return Check(name, float(value), float(value) > bound)
+
+
+def holds(name: str, fact: bool) -> Check:
+    """Check a fact that has no figure of its own."""
+    return Check(name, float(fact), fact)
+
+
+def quick_notes(quick: bool) -> list[str]:
+    """Return the warning that a quick run's table carries, or no notes for a full run."""
+    return [QUICK] if quick else []
 
 
 def cells(key: str, interval: Interval) -> dict[str, float]:
@@ -44,20 +53,3 @@ def interval_in(row: dict[str, Any], key: str) -> Interval | None:
 def percent(row: dict[str, Any], key: str) -> Interval | None:
     found = interval_in(row, key)
     return found and Interval(100 * found.value, 100 * found.low, 100 * found.high)
-
-
-def save_conformance(folder: Path, disagreements: int, export_error: float) -> None:
-    found = {"disagreements": disagreements, "export_error": export_error}
-    (folder / "conformance.json").write_text(json.dumps(found))
-
-
-def conformance_checks(folder: Path, language: str) -> list[Check]:
-    found = json.loads((folder / "conformance.json").read_text())
-    return [
-        at_most(f"{language} chooses as Python does (disagreements)", found["disagreements"], 0),
-        at_most(
-            "The exported model scores as Vowpal Wabbit does (largest difference)",
-            found["export_error"],
-            EXPORT_TOLERANCE,
-        ),
-    ]

@@ -7,7 +7,7 @@ from harvest.balancing.policy import catalogue
 from harvest.balancing.policy.interpreter import along_log
 from harvest.balancing.policy.programs import program_for
 from harvest.balancing.policy.specs import balancing_spec, lua_policy
-from harvest.lab.conformance import lua_disagreements
+from harvest.lab.balancing.conformance import lua_disagreements
 
 WEIGHTS = {"a": 1, "b": 2, "c": 1}
 FOLLOWERS = ["least_conn", "random_two", "least_time", "peak_ewma"]

@@ -11,7 +11,7 @@ from harvest.balancing.policy.format import BalancingFeature, BalancingPolicy, S
 from harvest.balancing.policy.specs import BALANCERS
 from harvest.balancing.policy.vectors import Vector
 from harvest.core.policy_file import Lowest
-from harvest.lab.conformance import lua_disagreements
+from harvest.lab.balancing.conformance import lua_disagreements
 
 WEIGHTS = {"a": 1, "b": 2, "c": 5}
 QUADRATIC = BalancingPolicy(

@@ -13,7 +13,7 @@ from harvest.core.services import SERVICES
 from harvest.eviction.policy import catalogue as evictors
 from harvest.eviction.policy.format import EvictionFeature, EvictionPolicy, ItemTerm, LowestOfSample
 from harvest.eviction.policy.vectors import arbitrary_reuse_policy
-from harvest.lab.conformance import c_disagreements
+from harvest.lab.eviction.conformance import c_disagreements
 
 MODULE = SERVICES / "redis/module"
 terms = st.builds(

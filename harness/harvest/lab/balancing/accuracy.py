@@ -18,13 +18,12 @@ from harvest.lab.balancing.rounds import (
     measure_in_rounds,
     stored_scenarios,
 )
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table
 from harvest.report.numbers import number
 
-TAKES_SCENARIOS = True
 ESTIMATORS = ("replay", "ips", "snips", "dm", "dr", "sequence_is", "sequence_dr")
 QUICK_SECONDS = 10
 # A policy that fails more than this has no latency worth predicting.
@@ -157,3 +156,6 @@ def _errors_table(frame: pd.DataFrame, quick: bool) -> Table:
     return Table(
         "Error of the mean, for policies that were stable", header, cells, [checks.QUICK] * quick
     )
+
+
+SUITE = LiveSuite(run=run, analyse=analyse, takes_scenarios=True)

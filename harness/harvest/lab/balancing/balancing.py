@@ -16,12 +16,11 @@ from harvest.lab import checks
 from harvest.lab.balancing import overhead, rounds, truth
 from harvest.lab.balancing.deployments import Deployment
 from harvest.lab.balancing.scenario import Scenario, shipped_scenarios
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval
 
-TAKES_SCENARIOS = True
 RIVALS = ("round_robin", "least_conn", "random_two", "least_time", "peak_ewma")
 POLICIES = (*RIVALS, LEARNED)
 # A third of the log is held out, so it is longer than a scenario's usual run.
@@ -171,3 +170,6 @@ def _tables(
         Table("p99 in milliseconds", header, grid("online_p99", 0)),
         Table("Failed requests", header, errors, [] if errors else ["None."]),
     ]
+
+
+SUITE = LiveSuite(run=run, analyse=analyse, takes_scenarios=True)

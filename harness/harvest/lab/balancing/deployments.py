@@ -19,6 +19,7 @@ from harvest.lab.runtime import locust
 from harvest.lab.runtime.processes import Process
 from harvest.lab.runtime.testbed import Testbed
 
+LOCUSTFILE = Path(__file__).with_name("locustfile.py")
 MOST_GENERATOR_LAG = 0.1
 MOST_BACKEND_LATENESS = 0.005
 # Deployments that share arrivals would otherwise send their requests at the same instants.
@@ -75,7 +76,7 @@ def send(
         methods=plan["methods"].to_numpy("S"),
         urls=plan["urls"].to_numpy("S"),
     )
-    with locust.workload(testbed, "http_requests", folder, testbed.load_workers) as load:
+    with locust.workload(testbed, LOCUSTFILE, folder, testbed.load_workers) as load:
         locust.finish(label, [load], running)
 
 

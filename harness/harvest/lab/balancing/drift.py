@@ -21,8 +21,8 @@ from harvest.lab import checks
 from harvest.lab.balancing import truth
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import Proxy, RequestClass, Scenario, Server, Slowdown
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
 from harvest.report.findings import Findings, Plot, Table, with_interval
 
 WORK, WORKERS, SLOWDOWN = (0.08, 0.16, 0.22), 8, 4
@@ -158,3 +158,6 @@ def _draw(
     axes.plot(seconds, [0] * len(seconds), "k^", clip_on=False, label="A policy is deployed")
     axes.set(xlabel="Seconds", ylabel="Mean latency (s)", ylim=0)
     axes.grid(axis="y")
+
+
+SUITE = LiveSuite(run=run, analyse=analyse)

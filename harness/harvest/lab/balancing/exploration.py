@@ -12,8 +12,8 @@ from harvest.lab import checks
 from harvest.lab.balancing import truth
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import Faults, Scenario, load_scenario
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table
 
@@ -137,3 +137,6 @@ def _checks(rows: list[dict[str, Any]], usual: float) -> list[Check]:
             0,
         ),
     ]
+
+
+SUITE = LiveSuite(run=run, analyse=analyse)

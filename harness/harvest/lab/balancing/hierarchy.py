@@ -15,8 +15,8 @@ from harvest.lab import checks
 from harvest.lab.balancing import truth
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import RequestClass, Scenario, Server
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
 from harvest.report import plots
 from harvest.report.findings import Findings, Plot, Table, with_interval
 from harvest.report.numbers import number
@@ -158,3 +158,6 @@ def _estimates(folder: Path, logs: Sequence[str]) -> dict[str, Any]:
         if estimates[0].estimator == "ips":
             cells["effective_decisions"] = sum(e.effective_sample_size or 0 for e in estimates)
     return cells
+
+
+SUITE = LiveSuite(run=run, analyse=analyse)

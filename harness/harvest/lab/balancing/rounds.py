@@ -7,8 +7,8 @@ from pydantic import TypeAdapter
 
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import Scenario, load_scenario, shipped_scenarios
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import Options
 
 # What one core can generate with room to spare.
 REQUESTS_PER_SECOND = 950

@@ -12,8 +12,8 @@ from harvest.lab import checks
 from harvest.lab.balancing import truth
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import RequestClass, Scenario, Server
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
 from harvest.report.findings import Findings, Plot, Table, with_interval
 
 SCENARIO = Scenario(
@@ -102,3 +102,6 @@ def _draw(
     axes.set_xticks(range(len(DELAYS)), [f"{delay:g}" for delay in DELAYS])
     axes.set(xlabel="Delay of reports (s)", ylabel="Mean latency (s)", ylim=0)
     axes.grid(axis="y")
+
+
+SUITE = LiveSuite(run=run, analyse=analyse)

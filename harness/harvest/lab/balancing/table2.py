@@ -16,12 +16,13 @@ from harvest.balancing.policy import catalogue
 from harvest.balancing.policy.specs import BALANCERS
 from harvest.core.intervals import mean_interval
 from harvest.lab import checks
+from harvest.lab.balancing.conformance import lua_disagreements
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import Scenario, Server
 from harvest.lab.balancing.truth import read_deployment
-from harvest.lab.conformance import lua_disagreements
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
+from harvest.lab.vectors import Conformance, conformance_checks
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval
 
@@ -76,7 +77,7 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
         )
         for name, policy in (named | {"cb": trained.policy, "weights": EXPLORATION}).items()
     )
-    checks.save_conformance(folder, disagreements, trained.export_error)
+    Conformance(disagreements, trained.export_error).save(folder)
 
     online = {name: Deployment(scenario, spec, for_testing) for name, spec in SPECS.items()}
     online["cb"] = Deployment(scenario, trained.policy, for_testing)
@@ -115,7 +116,7 @@ def analyse(folder: Path, quick: bool) -> Findings:
             | {f"paper_{column}": figure for column, figure in PAPER[name].items()}
         )
 
-    found = [*checks.conformance_checks(folder, "Lua"), _rebuilding_check(weights_log)]
+    found = [*conformance_checks(folder, "Lua"), _rebuilding_check(weights_log)]
     return Findings(
         "Table 2: load balancing on Nginx",
         rows,
@@ -214,3 +215,6 @@ def _draw_estimates(axes: Axes, rows: list[dict[str, Any]]) -> None:
         "Mean latency (s)",
         {label: [row.get(f"paper_{key}") for row in rows] for label, key in columns.items()},
     )
+
+
+SUITE = LiveSuite(run=run, analyse=analyse)

@@ -23,6 +23,7 @@ MODULE_THRESHOLD = 0.999
 # LRU's clock ticks once a second, so it cannot notice a shorter delay.
 MOST_GENERATOR_LAG = 1.0
 BATCH = 16
+LOCUSTFILE = Path(__file__).with_name("locustfile.py")
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def measuring(
             _write_plan(folder / name, deployment, ports[name])
 
         loads = [
-            stack.enter_context(locust.workload(testbed, "cache_aside", folder / name))
+            stack.enter_context(locust.workload(testbed, LOCUSTFILE, folder / name))
             for name in deployments
         ]
         yield

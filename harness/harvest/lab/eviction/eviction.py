@@ -19,8 +19,8 @@ from harvest.eviction.trace.readers import read_trace
 from harvest.lab import checks
 from harvest.lab.eviction.deployments import Deployment, hit_rates, measure, memory_of
 from harvest.lab.eviction.traffic import QUICK_WORKLOADS, WORKLOADS, Traffic, traffic_of
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval
 
@@ -193,3 +193,6 @@ def _draw(axes: Axes, groups: dict[str, dict[str, dict[str, Any]]]) -> None:
     }
     plots.bars(axes, list(groups), series, "Hit rate less the best stock policy's (points)")
     axes.axvline(0, color="black", linewidth=0.8)
+
+
+SUITE = LiveSuite(run=run, analyse=analyse, input_kind=INPUT)

@@ -17,7 +17,7 @@ from harvest.eviction.policy.format import EvictionFeature, EvictionPolicy
 from harvest.eviction.trace.module_log import find_evictions, read_events
 from harvest.eviction.trace.readers import read_trace
 from harvest.lab import checks
-from harvest.lab.conformance import c_disagreements
+from harvest.lab.eviction.conformance import c_disagreements
 from harvest.lab.eviction.deployments import (
     Deployment,
     hit_rates,
@@ -28,8 +28,9 @@ from harvest.lab.eviction.deployments import (
 )
 from harvest.lab.eviction.greedy import train_evictor
 from harvest.lab.eviction.traffic import ItemClass, Workload
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
+from harvest.lab.vectors import Conformance, conformance_checks
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table, with_interval
 
@@ -102,7 +103,7 @@ def _train(testbed: Testbed, folder: Path, options: Options) -> dict[str, Evicti
         c_disagreements(testbed, folder / "vectors" / name, policy, options.seed)
         for name, policy in (trained | GIVEN_FILES).items()
     )
-    checks.save_conformance(folder, disagreements, max(b.export_error for b in bandits.values()))
+    Conformance(disagreements, max(b.export_error for b in bandits.values())).save(folder)
     return trained
 
 
@@ -146,7 +147,7 @@ def analyse(folder: Path, quick: bool) -> Findings:
             | {"module_bytes": memory[name]["module_metadata"]}
         )
 
-    found = checks.conformance_checks(folder, "C") + _fairness_checks(list(memory.values()))
+    found = conformance_checks(folder, "C") + _fairness_checks(list(memory.values()))
     total = workload.warmup + workload.requests
     return Findings(
         "Table 3: cache eviction on Redis",
@@ -250,3 +251,6 @@ def _draw_rates(axes: Axes, rows: list[dict[str, Any]]) -> None:
     paper = [row["paper"] and 100 * row["paper"] for row in rows]
     names = [LABELS[row["policy"]] for row in rows]
     plots.bars(axes, names, series, "Hit rate (%)", {"Online": paper})
+
+
+SUITE = LiveSuite(run=run, analyse=analyse)

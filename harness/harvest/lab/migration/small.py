@@ -23,8 +23,8 @@ from harvest.lab.migration.stored import (
     Settings,
     delays_of,
 )
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
 from harvest.migration.comparator import learn_indices
 from harvest.migration.tuning import TESTS, as_policy, learn_rules
 from harvest.report.findings import Findings
@@ -139,3 +139,6 @@ def _deployment(seed: Seed, settings: Settings, cell: Cell) -> sites.Deployment:
         jobs,
         seed.number,
     )
+
+
+SUITE = LiveSuite(run=run, analyse=analyse)

@@ -1,1 +1,1 @@
-"""Starts real servers and puts them under load."""
+"""The machinery that starts, watches and stops servers and load, in containers or natively."""

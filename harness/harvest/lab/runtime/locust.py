@@ -1,25 +1,40 @@
-"""Runs workloads under Locust, in processes of their own: importing Locust patches Python."""
+"""Runs load under Locust, and makes sure that it kept to its schedule.
 
-import json
+Locust gets processes of its own, because importing it patches Python's standard library. The
+harness and a locustfile speak through three files in the folder where it runs.
+"""
+
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from harvest.core.errors import RunError
 from harvest.core.progress import task
+from harvest.lab.records import load_record
+from harvest.lab.runtime.generator import OUTCOME_FILE, PLAN_FILE, PROGRESS_FILE
 from harvest.lab.runtime.processes import Process, free_port
 from harvest.lab.runtime.testbed import Testbed
 
-WORKLOADS = Path(__file__).parent / "workloads"
 SECONDS_WITHOUT_PROGRESS = 120
+SECONDS_BETWEEN_POLLS = 0.2
+
+
+@dataclass(frozen=True)
+class _Punctuality:
+    """The part of a load's outcome that says how many seconds late its steps were."""
+
+    lag_p99: float
 
 
 @contextmanager
-def workload(testbed: Testbed, name: str, folder: Path, workers: int = 1) -> Iterator[Process]:
-    """Start the workload, which reads plan.npz in `folder` and writes load.json there."""
-    argv = [sys.executable, "-m", "locust", "-f", str(WORKLOADS / f"{name}.py"), "--headless"]
+def workload(
+    testbed: Testbed, locustfile: Path, folder: Path, workers: int = 1
+) -> Iterator[Process]:
+    """Start a locustfile, which sends the plan in `folder` and leaves its outcome there."""
+    argv = [sys.executable, "-m", "locust", "-f", str(locustfile), "--headless"]
     argv += ["--only-summary", f"--users={workers}", f"--spawn-rate={workers}"]
     if workers > 1:
         port = free_port()
@@ -29,39 +44,54 @@ def workload(testbed: Testbed, name: str, folder: Path, workers: int = 1) -> Ite
         with testbed.load.running("locust", argv, folder, {}) as process:
             yield process
     finally:
-        (folder / "plan.npz").unlink()
-        (folder / "progress").unlink(missing_ok=True)
+        (folder / PLAN_FILE).unlink()
+        (folder / PROGRESS_FILE).unlink(missing_ok=True)
 
 
 def finish(label: str, loads: Sequence[Process], servers: Sequence[Process]) -> None:
-    """Wait for the workloads, and fail as soon as one of them or a server does."""
-    marks = [load.output.with_name("progress") for load in loads]
-    last_done, last_moved = 0.0, time.monotonic()
+    """Wait for the loads to end, and raise as soon as one of them stalls or anything dies."""
+    furthest = 0.0
+    last_moved = time.monotonic()
     with task(label) as advance:
-        while True:
-            try:
-                if all([load.finished() for load in loads]):  # noqa: C419 (each may raise)
-                    return
-            finally:
-                # A dead server explains a failed workload, so its error takes precedence.
-                for server in servers:
-                    server.check_alive()
-            done = sum(float(mark.read_text() or 0) for mark in marks if mark.exists()) / len(marks)
-            if done > last_done:
-                last_done, last_moved = done, time.monotonic()
+        while not _all_finished(loads, servers):
+            progress = sum(_progress(load) for load in loads) / len(loads)
+            if progress > furthest:
+                furthest = progress
+                last_moved = time.monotonic()
             elif time.monotonic() - last_moved > SECONDS_WITHOUT_PROGRESS:
                 raise RunError(f"{label}: the load stalled. See {loads[0].output}.")
-            advance(last_done)
-            time.sleep(0.2)
+            advance(furthest)
+            time.sleep(SECONDS_BETWEEN_POLLS)
+
+
+def _all_finished(loads: Sequence[Process], servers: Sequence[Process]) -> bool:
+    try:
+        # Every load is asked, since any of them may have failed.
+        finished = [load.finished() for load in loads]
+    finally:
+        # A dead server explains a failed load, so its error takes precedence.
+        for server in servers:
+            server.check_alive()
+    return all(finished)
+
+
+def _progress(load: Process) -> float:
+    path = load.output.with_name(PROGRESS_FILE)
+    if not path.exists():
+        return 0
+    # The file is empty for a moment while it is rewritten.
+    return float(path.read_text() or 0)
 
 
 def check_kept_up(folder: Path, most_lag: float) -> None:
-    lag = json.loads((folder / "load.json").read_text())["lag_p99"]
+    """Raise if the load in `folder` ran more than `most_lag` seconds late, at p99."""
+    lag = load_record(folder / OUTCOME_FILE, _Punctuality).lag_p99
     if lag > most_lag:
         raise fell_behind(f"The load generator ran {lag * 1000:.0f} ms late (p99)", folder)
 
 
 def fell_behind(what: str, folder: Path) -> RunError:
+    """Return the error for a run that the machine was too busy to measure."""
     return RunError(
         f"{what} in {folder}, so the figures would be wrong. "
         "Run again with two cores that nothing else is using, or with more and --load-workers."

@@ -1,4 +1,4 @@
-"""The harness's end of a supervisor's socket, and the processes started through it."""
+"""The harness's end of a supervisor's socket, and the processes that are started through it."""
 
 import json
 import socket
@@ -12,54 +12,65 @@ from typing import Any
 from harvest.core.errors import RunError
 
 SECONDS_TO_START = 60
+SECONDS_BETWEEN_POLLS = 0.02
+# How much of a failed program's output its error message quotes.
+QUOTED_LINES = 3
 
 
 def wait_until(ready: Callable[[], object], failure: str) -> None:
+    """Poll until `ready` returns something true. `failure` begins the message if it never does."""
     deadline = time.monotonic() + SECONDS_TO_START
     while not ready():
         if time.monotonic() > deadline:
             raise RunError(f"{failure} within {SECONDS_TO_START} s.")
-        time.sleep(0.02)
+        time.sleep(SECONDS_BETWEEN_POLLS)
 
 
 class Service:
-    """One supervisor: a container, or a local process."""
+    """A connection to one supervisor, which runs in a container or as a local process."""
 
     def __init__(self, name: str, socket_path: Path) -> None:
         self.name = name
         self._socket = socket.socket(socket.AF_UNIX)
         self._replies = self._socket.makefile()
-        self._in_step = True
+        self._awaiting_reply = False
         wait_until(
             lambda: self._socket.connect_ex(str(socket_path)) == 0,
             f"The {name} supervisor did not answer at {socket_path}",
         )
 
     def order(self, order: str, **arguments: object) -> Any:
-        reply = ""
-        # After an interrupt between an order and its reply, replies would go to the wrong order.
-        if self._in_step:
-            self._in_step = False
-            with suppress(ConnectionError):
-                self._socket.sendall(json.dumps([order, arguments]).encode() + b"\n")
-                reply = self._replies.readline()
-        if not reply:
+        """Call the supervisor's method of this name, and return its result."""
+        line = self._exchange(json.dumps([order, arguments]))
+        if not line:
             raise RunError(f"The {self.name} service went away in mid-run.")
-        self._in_step = True
-        answer = json.loads(reply)
-        if "error" in answer:
-            raise RunError(f"The {self.name} service could not {order}: {answer['error']}.")
-        return answer["result"]
+        reply = json.loads(line)
+        if "error" in reply:
+            raise RunError(f"The {self.name} service could not {order}: {reply['error']}.")
+        return reply["result"]
+
+    def _exchange(self, request: str) -> str:
+        """Send a line, and return the reply, which is empty if the connection is of no more use."""
+        # After an interrupt between an order and its reply, replies would go to the wrong order.
+        if self._awaiting_reply:
+            return ""
+        self._awaiting_reply = True
+        try:
+            self._socket.sendall(request.encode() + b"\n")
+            reply = self._replies.readline()
+        except ConnectionError:
+            return ""
+        self._awaiting_reply = False
+        return reply
 
     @contextmanager
     def running(
         self, name: str, argv: Sequence[object], folder: Path, env: Mapping[str, str]
     ) -> Iterator["Process"]:
-        """Run a program in `folder`, with its output in NAME.out there."""
+        """Run a program in `folder` until the block ends, with its output in NAME.out there."""
         output = folder / f"{name}.out"
-        pid = self.order(
-            "start", argv=list(map(str, argv)), folder=str(folder), output=output.name, env=env
-        )
+        words = [str(word) for word in argv]
+        pid = self.order("start", argv=words, folder=str(folder), output=output.name, env=env)
         try:
             yield Process(name, self, pid, output)
         finally:
@@ -68,30 +79,36 @@ class Service:
                 self.order("stop", pid=pid)
 
     def close(self) -> None:
+        """Hang up, at which the supervisor stops its processes and exits."""
         self._replies.close()
         self._socket.close()
 
 
 @dataclass(frozen=True)
 class Process:
+    """A program that a supervisor runs, and the file that has its output."""
+
     name: str
     service: Service
     pid: int
     output: Path
 
     def finished(self) -> bool:
-        """Whether a program that is meant to end has. Raises if it failed."""
-        code = self.service.order("poll", pid=self.pid)
-        if code not in (None, 0):
-            raise self._died(code)
-        return code is not None
+        """Tell whether a program that is meant to end has done so. Raise if it failed."""
+        status = self.service.order("poll", pid=self.pid)
+        if status not in (None, 0):
+            raise self._exit_error(status)
+        return status is not None
 
     def check_alive(self) -> None:
-        code = self.service.order("poll", pid=self.pid)
-        if code is not None:
-            raise self._died(code)
+        """Raise if a program that is meant to keep running has ended."""
+        status = self.service.order("poll", pid=self.pid)
+        if status is not None:
+            raise self._exit_error(status)
 
     def wait_ready(self, ready: Callable[[], object]) -> None:
+        """Wait until `ready` returns something true. Raise at once if the program ends."""
+
         def alive_and_ready() -> object:
             self.check_alive()
             return ready()
@@ -99,23 +116,30 @@ class Process:
         wait_until(alive_and_ready, f"{self.name} did not start")
 
     def read_to_end(self) -> str:
+        """Wait for the program to finish, and return its output."""
         wait_until(self.finished, f"{self.name} did not finish")
         return self.output.read_text(errors="replace")
 
-    def _died(self, code: int) -> RunError:
-        output = self.output.read_text(errors="replace")
+    def _exit_error(self, status: int) -> RunError:
+        where = f"Its output is in {self.output}"
+        if status < 0:
+            return RunError(f"{self.name} was killed by signal {-status}. {where}")
         # Lua's reason comes before its traceback.
-        lines = output.partition("stack traceback:")[0].strip().splitlines()
-        how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-        last_words = "".join(f"\n  {line}" for line in lines[-3:] if code >= 0)
-        return RunError(f"{self.name} {how}. Its output is in {self.output}{last_words}")
+        output = self.output.read_text(errors="replace").partition("stack traceback:")[0]
+        last_lines = output.strip().splitlines()[-QUOTED_LINES:]
+        quoted = "".join(f"\n  {line}" for line in last_lines)
+        return RunError(f"{self.name} exited with status {status}. {where}{quoted}")
 
 
 def free_port() -> int:
-    """It is left in TIME_WAIT. For a minute the kernel gives it to nobody else, such as another
-    run, and a server that asks for it can still have it."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = probe.getsockname()
-        with socket.create_connection(address):
-            probe.accept()[0].close()
-    return int(address[1])
+    """Reserve a loopback port for a server that is about to start.
+
+    One connection is made and closed, which leaves the port in TIME_WAIT. For a minute the kernel
+    then gives it to nobody else, such as another run, yet a server that asks for it can have it.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        host, port = listener.getsockname()
+        with socket.create_connection((host, port)):
+            accepted, _ = listener.accept()
+            accepted.close()
+    return int(port)

@@ -16,15 +16,14 @@ from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import Hangs, RequestClass, Scenario, Server
 from harvest.lab.balancing.servers import Tuning
 from harvest.lab.balancing.truth import online_cells, read_deployment
-from harvest.lab.registry import Options
 from harvest.lab.runtime.testbed import Testbed
+from harvest.lab.suite import LiveSuite, Options
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table
 from harvest.report.numbers import number
 from harvest.timeouts.api import CURRENT, PROPOSED, SAME_MAX_FAILS, timeout
 from harvest.timeouts.report import classes_table, edits_text
 
-TAKES_SCENARIOS = True
 HANGING = Scenario(
     about="One attempt in 33 hangs for about 3 s, and keeps its worker. Nginx has its defaults.",
     servers=(Server(work=0.03, workers=20, hangs=Hangs(chance=0.03, seconds=3, spread=0.4)),) * 4,
@@ -168,3 +167,6 @@ def _table(rows: list[dict[str, Any]], scenario: Scenario, quick: bool) -> Table
             *[checks.QUICK] * quick,
         ],
     )
+
+
+SUITE = LiveSuite(run=run, analyse=analyse, takes_scenarios=True)

@@ -12,7 +12,7 @@ from harvest.core.errors import InputError
 from harvest.core.intervals import mean_interval
 from harvest.core.progress import task
 from harvest.lab import checks
-from harvest.lab.registry import Options
+from harvest.lab.suite import OfflineSuite, Options
 from harvest.lab.waiting import figures as layout
 from harvest.lab.waiting.machines import synthetic_incidents
 from harvest.lab.waiting.partial_feedback import Experiment
@@ -152,3 +152,6 @@ def _accuracy_checks(rows: list[dict[str, Any]], truth: dict[str, Any]) -> list[
             3,
         ),
     ]
+
+
+SUITE = OfflineSuite(run=compute, analyse=analyse, input_kind=INPUT)

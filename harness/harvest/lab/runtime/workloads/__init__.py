@@ -1,1 +1,0 @@
-"""Locust files. Only Locust may import them."""
