@@ -35,7 +35,7 @@ def hide_on_stderr(arguments: Iterable[str]) -> None:
 
 def password_pattern(arguments: Iterable[str]) -> re.Pattern[str] | None:
     """Return a pattern for the arguments' passwords as a message would show them, if any."""
-    spellings = set()
+    spellings: set[str] = set()
     for argument in arguments:
         for form in _PASSWORD_FORMS:
             for password in form.findall(argument):

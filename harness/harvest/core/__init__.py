@@ -1,1 +1,1 @@
-"""What every subject needs: errors, estimates, files, threads and compiling."""
+"""This package holds what every subject needs: errors, estimates, files, threads and compiling."""

@@ -1,4 +1,4 @@
-"""The name of the array type that nearly every module uses."""
+"""This module names the array type that nearly every other module uses."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,4 +1,4 @@
-"""The connection to a Dask cluster. Nothing else imports Dask."""
+"""This module connects to a Dask cluster. Nothing else imports Dask."""
 
 import time
 import warnings
@@ -16,9 +16,16 @@ from harvest.core.errors import InputError, RunError
 
 SECONDS_TO_CONNECT = 10
 SECONDS_WITHOUT_WORKERS = 30
+# While a task runs, we check this often that the cluster still has workers.
+SECONDS_BETWEEN_CHECKS = 2
+SECONDS_BETWEEN_POLLS = 0.2
+# Another polars would hash keys differently, and another Harvest or numpy replay differently.
+MUST_MATCH = ("harvest", "polars", "numpy")
 
 
 class Cluster:
+    """A cluster is a connection to a scheduler whose workers have `threads` in all."""
+
     def __init__(self, address: str) -> None:
         self.address = address
         try:
@@ -29,7 +36,7 @@ class Cluster:
                 "`dask scheduler` prints, such as tcp://10.0.0.5:8786."
             ) from None
         try:
-            with self._explained():
+            with self._explaining_failures():
                 self.threads = self._await_threads()
                 self._check_versions()
         except BaseException:
@@ -37,31 +44,37 @@ class Cluster:
             raise
 
     def close(self) -> None:
+        """Disconnect, and leave the cluster running."""
         self.client.close()
 
     def send(self, function: Callable[[Any], Any]) -> Future[Any]:
-        """As a task, which the scheduler can run again. Scattered data dies with its worker."""
-        return self._submit(partial(cloudpickle.loads, cloudpickle.dumps(function)))
+        """Put a function on the cluster, for `start` to apply."""
+        # The scheduler can run a task again, whereas scattered data dies with its worker.
+        pickled = cloudpickle.dumps(function)
+        return self._submit(partial(cloudpickle.loads, pickled))
 
     def start(self, function: Future[Any], item: object) -> Future[Any]:
+        """Begin to apply a function that was sent to one item."""
         # Inside a partial, Dask does not search the item for its own keys and collections.
         return self._submit(partial(_apply, item), function)
 
     def wait(self, job: Future[Any]) -> Any:
-        with self._explained():
+        """Return a job's result, or raise RunError if the cluster can no longer give it."""
+        with self._explaining_failures():
             while True:
                 try:
-                    return job.result(timeout=2)
+                    return job.result(timeout=SECONDS_BETWEEN_CHECKS)
                 except TimeoutError:
                     self._await_threads()
 
     def _submit(self, task: Callable[..., Any], *arguments: Future[Any]) -> Future[Any]:
-        with self._explained(), warnings.catch_warnings():
+        with self._explaining_failures(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             job: Future[Any] = self.client.submit(task, *arguments, pure=False)
             return job
 
     def _await_threads(self) -> int:
+        """Wait until the cluster has a worker, and return the number of its threads."""
         deadline = time.monotonic() + SECONDS_WITHOUT_WORKERS
         while not (threads := sum(self.client.nthreads().values())):
             if time.monotonic() > deadline:
@@ -69,21 +82,23 @@ class Cluster:
                     f"The cluster at {self.address} had no workers for "
                     f"{SECONDS_WITHOUT_WORKERS} s. Start some with `dask worker {self.address}`."
                 )
-            time.sleep(0.2)
+            time.sleep(SECONDS_BETWEEN_POLLS)
         return int(threads)
 
     def _check_versions(self) -> None:
-        """Another polars would hash keys differently, and another Harvest replay differently."""
-        for package in ("harvest", "polars", "numpy"):
+        for package in MUST_MATCH:
             own = version(package)
-            for worker, found in self.client.run(version, package, on_error="return").items():
-                if found != own and not isinstance(found, OSError):
+            answers = self.client.run(version, package, on_error="return")
+            for worker, answer in answers.items():
+                has_left = isinstance(answer, OSError)
+                if answer != own and not has_left:
                     raise InputError(
                         f"The worker {worker} lacks {package} {own}. Install it there."
                     )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_failures(self) -> Iterator[None]:
+        """Turn Dask's failures within the block into errors that say what to do."""
         try:
             yield
         except KilledWorker:

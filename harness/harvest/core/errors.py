@@ -1,10 +1,12 @@
-"""Failures that a user can act on. The command line prints them without a traceback."""
+"""These are the failures that a user can act on. The command line shows no traceback for them."""
 
 # The exit status of a `train` that found nothing better than what runs, and so wrote no file.
 NOTHING_BETTER = 3
 
 
 class HarvestError(Exception):
+    """This is the base of Harvest's errors. `exit_code` is the command line's status for it."""
+
     exit_code = 1
 
 

@@ -1,4 +1,4 @@
-"""What the policy files of all systems share."""
+"""A policy file is a policy as versioned JSON. This module has what those of all subjects share."""
 
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -8,34 +8,47 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from harvest.core.errors import InputError
 from harvest.core.files import read_small, write_whole
 
+# A term of a score multiplies at most this many features.
 MAX_FACTORS = 4
 MOST_MEGABYTES = 16
 
-T = TypeVar("T")
+Parsed = TypeVar("Parsed")
 
 
 class Part(BaseModel):
+    """A part is any object in a policy file. It is immutable, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class PolicyFile(Part):
+    """This is the top of a policy file. Each subject adds a `system`, which names its kind."""
+
     format: Literal[1] = 1
 
     def text(self) -> str:
+        """Return the file's JSON."""
         return self.model_dump_json(indent=2, exclude_none=True) + "\n"
 
     def save(self, path: Path) -> None:
+        """Write the file, whole or not at all."""
         write_whole(path, self.text())
 
 
 class Lowest(Part):
-    """The lowest score. Ties are split evenly."""
+    """This rule takes the choice with the lowest score. Ties are split evenly."""
 
     kind: Literal["lowest"] = "lowest"
 
 
-def read_policy(path: Path, schema: TypeAdapter[T]) -> T:
-    """Read a policy file, and name the first place where it departs from the schema."""
+class _Header(BaseModel):
+    """This is as much of a policy file as tells its kind."""
+
+    system: str
+
+
+def read_policy(path: Path, schema: TypeAdapter[Parsed]) -> Parsed:
+    """Read a policy file, or name the first place where it departs from the schema."""
     try:
         return schema.validate_json(read_small(path, MOST_MEGABYTES), strict=True)
     except OSError as error:
@@ -50,10 +63,6 @@ def read_policy(path: Path, schema: TypeAdapter[T]) -> T:
         ) from None
 
 
-class _Header(BaseModel):
-    system: str
-
-
 def system_of(path: Path) -> str:
-    """The system that a policy file is for."""
+    """Return the system that a policy file is for."""
     return read_policy(path, TypeAdapter(_Header)).system

@@ -1,19 +1,24 @@
-"""A test vector, to which the Python, Lua and C interpreters of a policy are all held."""
+"""Test vectors hold the Python, Lua and C interpreters of a policy to the same choices."""
 
 from dataclasses import dataclass
+
+PROPENSITY_TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True)
 class Vector:
-    """`events` is an interpreter's input; it must print each choice and its propensity."""
+    """A vector is an interpreter's input, with each choice and propensity that it must print."""
 
     events: list[str]
     choices: list[tuple[str, float]]
 
     def disagreements(self, output: str) -> int:
-        printed = [line.rsplit(" ", 1) for line in output.splitlines()]
-        agreed = sum(
-            got == choice and abs(float(chance) - propensity) < 1e-9
-            for (got, chance), (choice, propensity) in zip(printed, self.choices, strict=False)
-        )
-        return max(len(printed), len(self.choices)) - agreed
+        """Count the lines of an interpreter's output that are wrong, missing or extra."""
+        lines = output.splitlines()
+        wrong = 0
+        for line, (choice, propensity) in zip(lines, self.choices, strict=False):
+            printed_choice, printed_propensity = line.rsplit(" ", 1)
+            is_close = abs(float(printed_propensity) - propensity) < PROPENSITY_TOLERANCE
+            if printed_choice != choice or not is_close:
+                wrong += 1
+        return wrong + abs(len(lines) - len(self.choices))

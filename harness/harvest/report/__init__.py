@@ -1,1 +1,1 @@
-"""Tables, plots and the HTML page."""
+"""This package draws tables, plots and the HTML page."""

@@ -1,11 +1,12 @@
-"""How a figure is written in a table."""
+"""This module writes a figure for a table's cell."""
 
 import math
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    pass
+NO_FIGURE = "–"
 
 
 def number(value: float | None, style: str = ".3f") -> str:
-    return "–" if value is None or not math.isfinite(value) else format(value, style)
+    """Format a figure, or give a dash where there is none or it is unbounded."""
+    if value is None or not math.isfinite(value):
+        return NO_FIGURE
+    return format(value, style)

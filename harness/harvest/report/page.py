@@ -1,4 +1,4 @@
-"""One HTML file that needs nothing else."""
+"""A page is a report as one HTML file that needs nothing else: its plots are inside it."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -26,9 +26,15 @@ def write_page(
     facts: Mapping[str, object],
     failure: str | None = None,
 ) -> dict[str, str]:
-    """Return each plot's SVG by name, for a caller that keeps them as files too."""
-    drawings = {plot.name: plots.svg(plot) for section in sections for plot in section.plots}
-    images = {name: base64.b64encode(text.encode()).decode() for name, text in drawings.items()}
+    """Write a page, and return each plot's SVG by name for a caller that keeps those too.
+
+    A `failure` opens the page, and the `facts` about how it was made close it.
+    """
+    drawings = {}
+    for section in sections:
+        for plot in section.plots:
+            drawings[plot.name] = plots.svg(plot)
+    images = {name: base64.b64encode(svg.encode()).decode() for name, svg in drawings.items()}
     page = _templates.get_template("page.html.j2").render(
         sections=sections, facts=facts, failure=failure, images=images, checks_table=checks_table
     )
