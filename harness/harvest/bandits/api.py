@@ -1,18 +1,25 @@
-"""The API for any system's logged decisions: `harvest.evaluate`, `train` and `decide`."""
+"""This is the API for any system's logged decisions: `harvest.evaluate`, `train` and `decide`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 
 from harvest.bandits import propensities
 from harvest.bandits.decisions import Columns, Decisions, read_decision_table, to_decisions
-from harvest.bandits.estimators import check_estimators
-from harvest.bandits.learner import rows_seen, train_table_policy
+from harvest.bandits.estimators import DEFAULT_ESTIMATOR, check_estimators
+from harvest.bandits.fingerprints import rows_seen
+from harvest.bandits.improvement import LEARNED, beats_the_log, save_if_better
+from harvest.bandits.interpreter import scores
+from harvest.bandits.learner import train_table_policy
 from harvest.bandits.off_policy import OffPolicy
 from harvest.bandits.policy import TablePolicy
-from harvest.bandits.targets import TargetSpec, read_target, resolved, scored
+from harvest.bandits.targets import TargetSpec, numbers_by_action, read_target, with_file_loaded
+from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
 from harvest.core.estimates import Estimate, Evaluation, recommend, unknowable
 from harvest.core.parallel import in_parallel
@@ -21,14 +28,34 @@ from harvest.tables.reader import Source, Table, plain_name, read_table
 
 MOST_DEFAULT_POLICIES = 20
 LEAST_ROWS_TO_TRAIN = 20
+LEAST_HOLDOUT = 0.05
+MOST_HOLDOUT = 0.9
+
+
+class TableFacts(TypedDict):
+    """These are the `facts` of an evaluation of a table: what the scored rows were like."""
+
+    decisions: int
+    outcome: str
+    logged_mean: float
+    context: list[str]
+    probabilities: str
 
 
 @dataclass(frozen=True)
 class Training:
-    """`evaluation` scores `policy`, as "learned", on the rows that it was not trained on."""
+    """A training is a learned policy, with its evaluation on the rows that did not train it.
+
+    The evaluation calls it "learned". It `improves` if it surely beats the logged policy there.
+    """
 
     policy: TablePolicy
     evaluation: Evaluation
+    improves: bool
+
+    def save_if_better(self, path: Path) -> None:
+        """Write the policy's file if it `improves`, and note what was done in the evaluation."""
+        self.evaluation.notes.append(save_if_better(self.policy, self.improves, path))
 
 
 def evaluate(
@@ -49,22 +76,13 @@ def evaluate(
     columns = columns or Columns()
     table = read_decision_table(data, columns)
     specs = dict(policies) if isinstance(policies, Mapping) else {spec: spec for spec in policies}
-    prefixes = [
-        s.partition(":")[2]
-        for s in specs.values()
-        if isinstance(s, str) and s.startswith("columns:")
-    ]
-    prefixes += [predictions] if predictions else []
-    derived = [n for n in table.cells.columns if n.startswith(tuple(map(plain_name, prefixes)))]
-    decisions = to_decisions(table, columns, derived)
-    model = None
+    decisions = to_decisions(table, columns, _prefixed_columns(table, specs.values(), predictions))
+    predicted_costs = None
     if predictions:
-        names = [
-            table.find("predictions", f"{predictions}{action}") for action in decisions.actions
-        ]
-        model = np.array([table.every_number(str(name)) for name in names]).T
-        model *= -1 if decisions.is_reward else 1
-    return _evaluate(table, decisions, specs or _baselines(decisions), estimators, quantiles, model)
+        predicted = numbers_by_action(table, "predictions", predictions, decisions.actions)
+        predicted_costs = -predicted if decisions.is_reward else predicted
+    specs = specs or _baselines(decisions)
+    return _evaluate(table, decisions, specs, estimators, quantiles, predicted_costs)
 
 
 def train(data: Source, *, holdout: float = 0.3, columns: Columns | None = None) -> Training:
@@ -72,27 +90,45 @@ def train(data: Source, *, holdout: float = 0.3, columns: Columns | None = None)
     columns = columns or Columns()
     table = read_decision_table(data, columns)
     decisions = to_decisions(table, columns)
-    if not 0.05 <= holdout <= 0.9:
-        raise InputError("--holdout is a fraction from 0.05 to 0.9.")
+    if not LEAST_HOLDOUT <= holdout <= MOST_HOLDOUT:
+        raise InputError(f"--holdout is a fraction from {LEAST_HOLDOUT} to {MOST_HOLDOUT}.")
     if len(decisions) < LEAST_ROWS_TO_TRAIN:
         raise InputError(f"{table.source}: training needs at least {LEAST_ROWS_TO_TRAIN} rows.")
+
     earlier = decisions.rows(slice(round(len(decisions) * (1 - holdout))))
     with task("Training"):
-        chosen = _propensities(earlier).chosen
-        assert chosen is not None
-        policy = train_table_policy(earlier, chosen)
-    specs = {"learned": policy, **_baselines(decisions)}
-    return Training(policy, _evaluate(table, decisions, specs))
+        propensity = _propensities(earlier).chosen
+        assert propensity is not None
+        policy = train_table_policy(earlier, propensity)
+    evaluation = _evaluate(table, decisions, {LEARNED: policy, **_baselines(decisions)})
+    learned = evaluation.estimates[0]
+    return Training(policy, evaluation, beats_the_log(learned, decisions.is_reward))
 
 
 def decide(policy: TablePolicy, contexts: Source) -> pd.Series:
-    """The policy's action for each row that is not empty."""
-    table = read_table(contexts, [term.feature for term in policy.score if term.feature])
-    return pd.Series(np.array(policy.actions)[scored(policy, table).argmin(axis=1)], name="action")
+    """Return the policy's action for each row that is not empty."""
+    features = [term.feature for term in policy.score if term.feature]
+    table = read_table(contexts, features)
+    lowest = scores(policy, table).argmin(axis=1)
+    return pd.Series(np.array(policy.actions)[lowest], name="action")
+
+
+def _prefixed_columns(
+    table: Table, specs: Iterable[TargetSpec], predictions: str | None
+) -> list[str]:
+    """Name the columns that hold a policy's chances or a model's outcomes. They are no context."""
+    prefixes = [predictions] if predictions else []
+    for spec in specs:
+        if isinstance(spec, str) and spec.startswith("columns:"):
+            prefixes.append(spec.removeprefix("columns:"))
+    plain_prefixes = tuple(plain_name(prefix) for prefix in prefixes)
+    return [name for name in table.cells.columns if name.startswith(plain_prefixes)]
 
 
 def _baselines(decisions: Decisions) -> dict[str, TargetSpec]:
-    common = np.sort(np.argsort(-np.bincount(decisions.action))[:MOST_DEFAULT_POLICIES])
+    """Return the policies that need no context: a random action, and always each common one."""
+    commonest_first = np.argsort(-np.bincount(decisions.action))
+    common = np.sort(commonest_first[:MOST_DEFAULT_POLICIES])
     constant = [f"only:{decisions.actions[action]}" for action in common]
     return {spec: spec for spec in ["random", *constant]}
 
@@ -109,43 +145,51 @@ def _evaluate(
     specs: Mapping[str, TargetSpec],
     estimators: Sequence[str] = (),
     quantiles: Sequence[float] = (),
-    model: np.ndarray | None = None,
+    predicted_costs: Floats | None = None,
 ) -> Evaluation:
+    """Estimate every policy by every estimator, on the rows that trained none of the policies."""
     check_estimators(estimators)
-    specs = {name: resolved(spec) for name, spec in specs.items()}
-    fitted = [spec.fitted_to for spec in specs.values() if isinstance(spec, TablePolicy)]
-    seen = rows_seen(fitted, logged.cost)
+    estimators = estimators or [DEFAULT_ESTIMATOR]
+    specs = {name: with_file_loaded(spec) for name, spec in specs.items()}
+    fingerprints = [spec.fitted_to for spec in specs.values() if isinstance(spec, TablePolicy)]
+    seen = rows_seen(fingerprints, logged.cost)
     decisions = logged.rows(slice(seen, None))
-
-    def estimate(policy: tuple[str, TargetSpec]) -> list[Estimate]:
-        name, target = policy[0], read_target(policy[1], table, logged)
-        return [
-            log.estimate(name, target.chances[seen:], estimator)
-            if target.unlogged is None
-            else unknowable(name, estimator, f"the log never took {target.unlogged}.")
-            for estimator in estimators or ["dr"]
-        ]
+    if predicted_costs is not None:
+        predicted_costs = predicted_costs[seen:]
 
     with task("Estimating"):
-        found = _propensities(decisions)
-        model = None if model is None else model[seen:]
-        log = OffPolicy(decisions, found, len(specs), quantiles, model)
-        # The first policy fits the model that the others share.
-        first, *others = specs.items()
-        estimates = estimate(first) + [e for own in in_parallel(estimate, others) for e in own]
-    # Nothing is worth a change that does not beat what was logged.
-    recommended = recommend([e for e in estimates if (e.difference_high or 0) < 0])
-    sign = -1 if decisions.is_reward else 1
-    facts = {
-        "decisions": len(decisions),
-        "outcome": "reward" if decisions.is_reward else "cost",
-        "logged_mean": sign * float(decisions.cost.mean()),
-        "context": decisions.context.columns,
-        "probabilities": found.source,
-    }
-    notes = [found.explanation]
+        log = OffPolicy(decisions, _propensities(decisions), len(specs), quantiles, predicted_costs)
+
+        def estimate(name: str) -> list[Estimate]:
+            target = read_target(specs[name], table, logged)
+            if target.unlogged is not None:
+                why = f"the log never took {target.unlogged}."
+                return [unknowable(name, estimator, why) for estimator in estimators]
+            chances = target.chances[seen:]
+            return [log.estimate(name, chances, estimator) for estimator in estimators]
+
+        # The first policy goes alone, since it fits the model that the others share.
+        first, *others = specs
+        estimates = list(chain(estimate(first), *in_parallel(estimate, others)))
+    return _conclude(log, estimates, seen)
+
+
+def _conclude(log: OffPolicy, estimates: list[Estimate], seen: int) -> Evaluation:
+    """Recommend a policy from the estimated costs, and turn costs back into rewards if need be."""
+    decisions = log.decisions
+    recommended = recommend([estimate for estimate in estimates if beats_the_log(estimate)])
+    logged_mean = float(decisions.cost.mean())
+    if decisions.is_reward:
+        logged_mean = -logged_mean
+        estimates = [estimate.negated() for estimate in estimates]
+    facts = TableFacts(
+        decisions=len(decisions),
+        outcome="reward" if decisions.is_reward else "cost",
+        logged_mean=logged_mean,
+        context=decisions.context.columns,
+        probabilities=log.propensities.source,
+    )
+    notes = [log.propensities.explanation]
     if seen:
         notes.append(f"The first {seen:,} rows trained a policy, so only the rest were scored.")
-    return Evaluation(
-        [e.negated() if sign < 0 else e for e in estimates], recommended, facts, notes
-    )
+    return Evaluation(estimates, recommended, dict(facts), notes)

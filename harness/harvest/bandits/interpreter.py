@@ -1,21 +1,43 @@
-"""The interpreter of policies for a table's decisions."""
+"""This module applies a table policy to the rows of a table."""
 
 import numpy as np
 import polars as pl
 
-from harvest.bandits.policy import TablePolicy
+from harvest.bandits.policy import ActionTerm, TablePolicy
 from harvest.core.arrays import Floats
+from harvest.tables.reader import Table
 
 
-def scores(policy: TablePolicy, context: pl.DataFrame, rows: int) -> Floats:
-    """Score each of the policy's actions (a column) for each decision (a row)."""
-    total = np.zeros((rows, len(policy.actions)))
+def scores(policy: TablePolicy, table: Table) -> Floats:
+    """Score each of the policy's actions (a column) for each of the table's rows."""
+    context = _read_features(policy, table)
+    total = np.zeros((len(table.cells), len(policy.actions)))
     for term in policy.score:
-        value: Floats | float = 1.0
-        if term.feature is not None and term.equals is not None:
-            matches = context[term.feature].str.to_lowercase().eq_missing(term.equals.lower())
-            value = matches.to_numpy()
-        elif term.feature is not None:
-            value = (context[term.feature] - term.centre).fill_null(0).to_numpy()
-        total[:, policy.actions.index(term.action)] += term.weight * value
+        total[:, policy.actions.index(term.action)] += term.weight * _value(term, context)
     return total
+
+
+def _read_features(policy: TablePolicy, table: Table) -> dict[str, pl.Series]:
+    """Read each column that the policy names, as the categories or numbers that it expects."""
+    is_category = {term.feature: term.equals is not None for term in policy.score if term.feature}
+    context = {}
+    for feature in is_category:
+        name = str(table.find("context", feature))
+        if is_category[feature]:
+            # As with any label in a table, letter case does not matter.
+            context[feature] = table.labels(name).str.to_lowercase()
+        else:
+            numbers = table.numbers(name)
+            is_readable = numbers.is_not_null() | table.missing(name)
+            table.require(name, is_readable, "is not a number, and the policy needs one")
+            context[feature] = numbers
+    return context
+
+
+def _value(term: ActionTerm, context: dict[str, pl.Series]) -> Floats | float:
+    if term.feature is None:
+        return 1.0
+    column = context[term.feature]
+    if term.equals is not None:
+        return column.eq_missing(term.equals.lower()).to_numpy()
+    return (column - term.centre).fill_null(0).to_numpy()

@@ -1,4 +1,4 @@
-"""Runs a bandit estimator on one target policy, and judges what the answer is worth."""
+"""This module runs an estimator on a target policy, and judges what the answer is worth."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from harvest.bandits.decisions import Decisions
-from harvest.bandits.estimators import ESTIMATORS, Trial
-from harvest.bandits.propensities import MATERIAL, SIGNIFICANT, Propensities
+from harvest.bandits.estimators import ESTIMATORS, Estimator, WeightedLog
+from harvest.bandits.estimators.cells import Cells
+from harvest.bandits.propensities import MATERIAL, SIGNIFICANT, Propensities, ever_taken
 from harvest.bandits.quantiles import Distribution, Outcomes, check_levels
 from harvest.bandits.regression import predict_costs
 from harvest.core.arrays import Floats
@@ -16,13 +17,21 @@ from harvest.core.estimates import Estimate, unknowable
 from harvest.core.intervals import block_means, half_width
 
 LEAST_EFFECTIVE_DECISIONS = 100
-# A policy may put this share of its choices where fitted probabilities say the log never went.
+# A policy may put this share of its choices where fitted propensities say the log never went.
 STRAY_SHARE = 0.01
+# Every estimate has this quantile, whichever others are asked for.
+P99 = 0.99
+ROUNDING = 1e-9
 
 
 @dataclass
 class OffPolicy:
-    """One log, ready for many policies. `comparisons` is how many will be compared."""
+    """This is one log, made ready to estimate many policies.
+
+    `comparisons` is how many policies will be compared, and `levels` are the quantiles to add.
+    `predictions` has a cost for each decision and action, in place of a fitted model. `failed`
+    marks the decisions that ended in an error.
+    """
 
     decisions: Decisions
     propensities: Propensities
@@ -37,110 +46,139 @@ class OffPolicy:
         self._logged_blocks = block_means(self.decisions.cost)
 
     def model(self) -> Floats:
-        return self._fitted if self.predictions is None else self.predictions
+        """Return a predicted cost for each decision (a row) and action (a column)."""
+        return self._fitted_costs if self.predictions is None else self.predictions
 
     def estimate(self, policy: str, target: Floats, estimator: str) -> Estimate:
-        decisions, chosen = self.decisions, self.propensities.chosen
-        if chosen is None and estimator != "dm":
-            return unknowable(policy, estimator, "the logging policy has no probabilities.")
-        # With no probabilities, the weights only say which decisions match.
-        trial = Trial(
-            decisions.action, np.ones(len(decisions)) if chosen is None else chosen, target
-        )
-        if gap := self._gap(trial):
-            return unknowable(policy, estimator, gap)
+        """Estimate the policy that has the `target` chance of each action at each decision."""
+        method = ESTIMATORS[estimator]
+        propensity = self.propensities.chosen
+        if propensity is None:
+            if method.needs_propensities:
+                return unknowable(policy, estimator, "the logging policy has no probabilities.")
+            # The weights then only say at which decisions the two policies agree.
+            propensity = np.ones(len(self.decisions))
+        log = WeightedLog(self.decisions.action, propensity, target)
+        if why := self._impossible_choices(log) or self._missing_weight(log):
+            return unknowable(policy, estimator, why)
 
-        terms = ESTIMATORS[estimator](trial, decisions.cost, self.model)
-        mean, bias, spread = float(terms.mean()), 0.0, terms
-        if estimator == "dm":
-            # The model's terms vary little however wrong it is. Its error is what dr corrects.
-            spread = ESTIMATORS["dr"](trial, decisions.cost, self.model)
-            bias = abs(float(spread.mean()) - mean)
-        result = Estimate(
-            policy, estimator, "supported", "The log covers this policy's choices.", mean
-        )
-        blocks = block_means(spread)
-        half, joint = (bias + half_width(blocks, count) for count in (1, self.comparisons))
-        result.low, result.high = mean - half, mean + half
-        result.simultaneous_low, result.simultaneous_high = mean - joint, mean + joint
-        result.difference = difference = mean - self._logged_mean
-        paired = bias + half_width(blocks - self._logged_blocks, self.comparisons)
-        result.difference_low, result.difference_high = difference - paired, difference + paired
-        result.effective_sample_size = trial.effective_sample_size
+        result = Estimate(policy, estimator, "supported", "The log covers this policy's choices.")
+        self._add_mean(result, log, method)
+        self._add_quantiles(result, log, method)
+        result.effective_sample_size = log.effective_sample_size
         if self.failed is not None:
-            result.error_rate = float(np.average(self.failed, weights=trial.weight))
-        self._add_quantiles(result, trial)
-        self._judge(result)
+            result.error_rate = float(np.average(self.failed, weights=log.weight))
+        self._judge(result, log)
         return result
 
-    def _gap(self, trial: Trial) -> str | None:
-        """Why the log says nothing of some of the target's choices, if so."""
-        count, stray = len(trial.action), np.zeros(len(self._taken))
-        for column, rows in self._impossible.items():
-            stray[column] = trial.target[rows, column].sum() / count
-        for action in np.flatnonzero((stray > 0) & ~self._taken):
-            return f"the log never took {self.decisions.actions[action]}."
-        if stray.sum() > (STRAY_SHARE if self.propensities.source == "regression" else 0):
+    def _impossible_choices(self, log: WeightedLog) -> str | None:
+        """Explain, if so, that the target takes actions where they are known to have no chance."""
+        actions = self.decisions.actions
+        stray = np.zeros(len(actions))
+        for action, rows in self._impossible.items():
+            stray[action] = log.target[rows, action].sum() / len(log)
+        never_taken = (stray > 0) & ~self._ever_taken
+        if never_taken.any():
+            return f"the log never took {actions[never_taken.argmax()]}."
+        allowed = STRAY_SHARE if self.propensities.source == "regression" else 0
+        if stray.sum() > allowed:
             return (
                 f"{stray.sum():.0%} of this policy's choices had no chance in the log, "
-                f"mostly {self.decisions.actions[stray.argmax()]}."
+                f"mostly {actions[stray.argmax()]}."
             )
-        if not trial.total:
+        return None
+
+    def _missing_weight(self, log: WeightedLog) -> str | None:
+        """Explain, if so, that the weights show choices of the target's that had no chance.
+
+        Where every one of its choices had a chance, the weights average 1.
+        """
+        if log.total_weight == 0:
             return "the log never chose as this policy does."
-        # Where every choice had a chance, the weights average 1.
-        shortfall = 1 - trial.total / count
-        error = np.sqrt(max(trial.squares - trial.total**2 / count, 0)) / count
-        enough = count >= LEAST_EFFECTIVE_DECISIONS
-        if (
-            self.propensities.source == "log"
-            and enough
-            and shortfall > max(SIGNIFICANT * error, MATERIAL)
-        ):
+        count = len(log)
+        if self.propensities.source != "log" or count < LEAST_EFFECTIVE_DECISIONS:
+            return None
+        shortfall = 1 - log.total_weight / count
+        squared_deviations = max(log.total_squared_weight - log.total_weight**2 / count, 0)
+        standard_error = np.sqrt(squared_deviations) / count
+        if shortfall > max(SIGNIFICANT * standard_error, MATERIAL):
             return f"about {shortfall:.0%} of this policy's choices had no chance in the log."
         return None
 
-    def _add_quantiles(self, result: Estimate, trial: Trial) -> None:
-        """Quantiles are of the outcome as logged. Like the rest, a reward's are kept negated."""
-        distribution = Distribution(trial, self._outcomes, result.estimator)
-        for level in {0.99, *self.levels}:
+    def _add_mean(self, result: Estimate, log: WeightedLog, method: Estimator) -> None:
+        """Fill in the mean and its difference from the log's, with their intervals."""
+        terms = method.terms(log, self.decisions.cost, self.model)
+        mean = float(terms.mean())
+        bias = 0.0
+        if method.checked_by:
+            terms = method.checked_by.terms(log, self.decisions.cost, self.model)
+            bias = abs(float(terms.mean()) - mean)
+        blocks = block_means(terms)
+
+        alone = bias + half_width(blocks)
+        result.mean = mean
+        result.low = mean - alone
+        result.high = mean + alone
+
+        jointly = bias + half_width(blocks, self.comparisons)
+        result.simultaneous_low = mean - jointly
+        result.simultaneous_high = mean + jointly
+
+        # Both policies meet the same good and bad stretches, which cancel block by block.
+        paired = bias + half_width(blocks - self._logged_blocks, self.comparisons)
+        difference = mean - self._logged_mean
+        result.difference = difference
+        result.difference_low = difference - paired
+        result.difference_high = difference + paired
+
+    def _add_quantiles(self, result: Estimate, log: WeightedLog, method: Estimator) -> None:
+        """Fill in quantiles of the outcome as logged. Like its mean, a reward's are negated."""
+        distribution = Distribution(log, self._outcomes, method)
+        for level in sorted({P99, *self.levels}):
             found = distribution.quantile(level)
             if self.decisions.is_reward:
                 result.set_quantile(level, -found.value, -found.high, -found.low)
             else:
                 result.set_quantile(level, found.value, found.low, found.high)
 
-    def _judge(self, result: Estimate) -> None:
-        least, most = sorted(self.decisions.cost[self._outcomes.order[[0, -1]]])
-        size = result.effective_sample_size or 0
+    def _judge(self, result: Estimate, log: WeightedLog) -> None:
+        """Withdraw the verdict of `supported` where it is not earned, and explain an odd figure."""
         if self.propensities.chosen is None:
             result.verdict = "extrapolated"
             result.reason = "With no probabilities, nothing can check the model."
-        elif size < LEAST_EFFECTIVE_DECISIONS:
+        elif log.effective_sample_size < LEAST_EFFECTIVE_DECISIONS:
             result.verdict = "extrapolated"
             result.reason = (
-                f"It rests on about {size:.0f} decisions, too few to trust its interval."
+                f"It rests on about {log.effective_sample_size:.0f} decisions, "
+                "too few to trust its interval."
             )
-        if result.mean is not None and not least - 1e-9 <= result.mean <= most + 1e-9:
+        extremes = self._outcomes.highest_first[[0, -1]]
+        least, most = sorted(self.decisions.cost[extremes])
+        if result.mean is not None and not least - ROUNDING <= result.mean <= most + ROUNDING:
             result.reason += (
                 " The figure lies outside the logged outcomes: reweighting is right on average,"
                 " and overshoots when few decisions carry the weight."
             )
 
     @cached_property
-    def _fitted(self) -> Floats:
+    def _fitted_costs(self) -> Floats:
         return predict_costs(self.decisions)
 
     @cached_property
     def _outcomes(self) -> Outcomes:
-        sign = -1 if self.decisions.is_reward else 1
-        return Outcomes(sign * self.decisions.cost, self.decisions.action, self.model)
+        cost = self.decisions.cost
+        as_logged = -cost if self.decisions.is_reward else cost
+        return Outcomes(as_logged, Cells(self.decisions.action, self.model))
 
     @cached_property
     def _impossible(self) -> dict[int, np.ndarray]:
-        """For each action that did not always have a chance, the decisions where it had none."""
-        columns = enumerate(self.propensities.possible.T)
-        return {action: ~possible for action, possible in columns if not possible.all()}
+        """This marks, for each action that did not always have a chance, where it had none."""
+        return {
+            action: ~possible
+            for action, possible in enumerate(self.propensities.possible.T)
+            if not possible.all()
+        }
 
     @cached_property
-    def _taken(self) -> np.ndarray:
-        return np.bincount(self.decisions.action, minlength=len(self.decisions.actions)) > 0
+    def _ever_taken(self) -> np.ndarray:
+        return ever_taken(self.decisions)

@@ -1,4 +1,4 @@
-"""A policy for a table of decisions: a predicted cost for each action."""
+"""This is the format of a policy file for a table of decisions."""
 
 from typing import Literal, Self
 
@@ -8,8 +8,11 @@ from harvest.core.policy_file import Lowest, Part, PolicyFile
 
 
 class ActionTerm(Part):
-    """Adds to an action's score the weight, times a number less `centre` (0 if it is missing),
-    or times 1 where a category `equals` the text."""
+    """A term adds its weight, times a value, to one action's score.
+
+    With no `feature`, the value is 1. With `equals`, it is 1 where that column has that text, and
+    0 elsewhere. Otherwise it is the column's number less `centre`, or 0 where that is missing.
+    """
 
     weight: float
     action: str
@@ -19,13 +22,15 @@ class ActionTerm(Part):
 
 
 class FittedTo(Part):
-    """Recognises the leading rows that a policy was trained on, so that they never score it."""
+    """This is a fingerprint of the first rows, which trained a policy and so must not score it."""
 
     rows: int = Field(ge=1)
     digest: str
 
 
 class TablePolicy(PolicyFile):
+    """A table policy scores each action with its predicted cost, and takes the lowest."""
+
     system: Literal["table"] = "table"
     actions: tuple[str, ...] = Field(min_length=1)
     score: tuple[ActionTerm, ...]
@@ -34,6 +39,7 @@ class TablePolicy(PolicyFile):
 
     @model_validator(mode="after")
     def _scores_its_own_actions(self) -> Self:
-        if strangers := {term.action for term in self.score} - set(self.actions):
-            raise ValueError(f"{min(strangers)!r} is scored, and is not among the actions")
+        unknown = {term.action for term in self.score} - set(self.actions)
+        if unknown:
+            raise ValueError(f"{min(unknown)!r} is scored, and is not among the actions")
         return self

@@ -1,106 +1,97 @@
-"""Quantiles under a target policy, from any bandit estimator."""
+"""This module gives the quantiles of the outcome under a target policy, by any estimator.
+
+An estimator gives each logged outcome a mass. To add the masses up from the highest outcome down
+gives the chance of exceeding each one, and a quantile is where that chance is reached.
+"""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import cast
 
 import numpy as np
 
-from harvest.bandits.estimators import ESTIMATORS, Model, Trial
+from harvest.bandits.estimators import Estimator, WeightedLog
+from harvest.bandits.estimators.cells import Cells
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
 from harvest.core.intervals import Interval, half_width
 
-ROWS_PER_CELL = 200
-MOST_CELLS_PER_ACTION = 10
+# With fewer effective outcomes beyond a quantile, the log puts no upper bound on it.
+LEAST_OUTCOMES_BEYOND = 3
+# The masses are first added up for one outcome in this many, and then for GROWTH times as many.
+FIRST_ONE_IN = 50
+GROWTH = 4
+# A sum of masses may pass the chance that it should equal by this much.
+ROUNDING = 1e-12
 
 
 def check_levels(levels: Sequence[float]) -> None:
+    """Refuse a level that is no quantile's."""
     if not all(0 < level < 1 for level in levels):
         raise InputError("A quantile lies between 0 and 1, as in --quantile 0.95.")
 
 
 class Outcomes:
-    """What the quantiles of all policies need of a log.
+    """These are a log's outcomes, sorted once for the quantiles of all policies."""
 
-    For the chance of an outcome above t, the model of dm and dr is the share of such outcomes in a
-    cell: the decisions with the same action and a like predicted cost.
-    """
+    def __init__(self, values: Floats, cells: Cells) -> None:
+        self.values = values
+        self.cells = cells
+        self.highest_first = np.argsort(-values)
 
-    def __init__(self, values: Floats, action: np.ndarray, model: Model) -> None:
-        self.values, self.action, self.model = values, action, model
-        self.order = np.argsort(-values)
-
-    @cached_property
-    def cells(self) -> np.ndarray:
-        """For each decision and action."""
-        predicted = self.model()
-        cells = np.empty(predicted.shape, np.intp, "F")
-        for action in range(predicted.shape[1]):
-            own = np.sort(predicted[self.action == action, action])
-            count = int(np.clip(len(own) // ROWS_PER_CELL, 1, MOST_CELLS_PER_ACTION))
-            edges = np.unique(own[np.arange(count) * len(own) // count])[1:] if len(own) else own
-            cells[:, action] = edges.searchsorted(predicted[:, action], "right")
-            cells[:, action] += action * MOST_CELLS_PER_ACTION
-        return cells
-
-    @cached_property
-    def logged_cells(self) -> np.ndarray:
-        return np.asarray(self.cells[np.arange(len(self.action)), self.action])
-
-    @cached_property
-    def cell_sizes(self) -> np.ndarray:
-        size = self.cells.shape[1] * MOST_CELLS_PER_ACTION
-        return np.maximum(np.bincount(self.logged_cells, minlength=size), 1)
-
-    def cell_means(self, cells: np.ndarray, values: Floats | None = None) -> Floats:
-        return np.asarray(np.bincount(cells, values, len(self.cell_sizes)) / self.cell_sizes)
+    def __len__(self) -> int:
+        return len(self.values)
 
 
 class Distribution:
-    """Each estimator's chance of an outcome above t is a weighted count of the logged ones."""
+    """This is the distribution of outcomes under a target policy, as one estimator has it."""
 
-    def __init__(self, trial: Trial, outcomes: Outcomes, estimator: str) -> None:
-        self.trial, self.outcomes, self.estimator = trial, outcomes, estimator
-        self.tail = np.zeros(1)
-        if estimator in ("dm", "dr"):
-            columns = zip(outcomes.cells.T, trial.target.T, strict=True)
-            self.of_cell = np.sum([outcomes.cell_means(*column) for column in columns], axis=0)
-        if estimator == "dr":
-            self.of_cell -= outcomes.cell_means(outcomes.logged_cells, trial.weight)
+    def __init__(self, log: WeightedLog, outcomes: Outcomes, estimator: Estimator) -> None:
+        self._log = log
+        self._outcomes = outcomes
+        self._estimator = estimator
+        self._mass = estimator.mass(log, outcomes.cells)
+        # The chance of each of the highest outcomes or a higher one, as far as has been needed.
+        self._tail = np.zeros(1)
 
     def quantile(self, level: float) -> Interval:
-        """The interval of the tail's share, mapped back to outcomes (Woodruff, 1952)."""
-        value = self._value_at(1 - level)
-        estimate = ESTIMATORS["dr" if self.estimator == "dm" else self.estimator]
-        outcomes, beyond = self.outcomes, self.outcomes.values > value
-        terms = estimate(
-            self.trial,
-            cast(Floats, beyond),
-            lambda: outcomes.cell_means(outcomes.logged_cells[beyond]).take(outcomes.cells.T).T,
-        )
-        half = half_width(terms) + (
-            abs(terms.mean() - (1 - level)) if self.estimator == "dm" else 0
-        )
-        # With no outcome beyond it, the log puts no upper bound on the quantile.
-        unbounded = (1 - level) * self.trial.effective_sample_size < 3
-        high = np.inf if unbounded else self._value_at(1 - level - half)
-        return Interval(value, self._value_at(1 - level + half), high)
+        """Return a quantile with its interval.
 
-    def _value_at(self, tail: float) -> float:
-        """Most quantiles lie among the few highest outcomes, so the count goes no further."""
-        outcomes, tail = self.outcomes, max(tail, 0) + 1e-12
-        while self.tail[-1] <= tail and len(self.tail) < len(outcomes.values):
-            rows = outcomes.order[: max(4 * len(self.tail), len(outcomes.values) // 50, 2)]
-            self.tail = np.maximum.accumulate(self._mass(rows).cumsum()) / len(outcomes.values)
-        place = self.tail.searchsorted(tail, "right")
-        return float(outcomes.values[outcomes.order[min(int(place), len(outcomes.values) - 1)]])
+        The chance of exceeding the quantile is a mean, and so has an interval. Its ends are mapped
+        back to outcomes (Woodruff, 1952).
+        """
+        chance = 1 - level
+        value = self._exceeded_with(chance)
+        half = self._uncertainty(value, chance)
+        if chance * self._log.effective_sample_size < LEAST_OUTCOMES_BEYOND:
+            high = np.inf
+        else:
+            high = self._exceeded_with(chance - half)
+        return Interval(value, self._exceeded_with(chance + half), high)
 
-    def _mass(self, rows: np.ndarray) -> Floats:
-        weight: Floats = self.trial.weight[rows]
-        if self.estimator in ("dm", "dr"):
-            modelled = self.of_cell[self.outcomes.logged_cells[rows]]
-            return np.asarray(modelled + weight * (self.estimator == "dr"))
-        return weight * (
-            len(self.outcomes.values) / self.trial.total if self.estimator == "snips" else 1
+    def _uncertainty(self, value: float, chance: float) -> float:
+        """Return half the width of the interval for the `chance` of exceeding `value`."""
+        exceeds = self._outcomes.values > value
+        checker = self._estimator.checked_by
+        terms = (checker or self._estimator).terms(
+            self._log, cast(Floats, exceeds), lambda: self._outcomes.cells.chances(exceeds)
         )
+        half = half_width(terms)
+        if checker:
+            half += abs(terms.mean() - chance)
+        return half
+
+    def _exceeded_with(self, chance: float) -> float:
+        """Return the outcome that is exceeded with this chance."""
+        outcomes = self._outcomes
+        chance = max(chance, 0) + ROUNDING
+        while self._tail[-1] <= chance and len(self._tail) < len(outcomes):
+            self._extend_tail()
+        place = min(int(self._tail.searchsorted(chance, "right")), len(outcomes) - 1)
+        return float(outcomes.values[outcomes.highest_first[place]])
+
+    def _extend_tail(self) -> None:
+        """Add up more of the masses. Most quantiles lie among the few highest outcomes."""
+        count = max(GROWTH * len(self._tail), len(self._outcomes) // FIRST_ONE_IN)
+        running_mass = self._mass(self._outcomes.highest_first[:count]).cumsum()
+        # A mass may be negative, but a tail's chance never falls as the tail grows.
+        self._tail = np.maximum.accumulate(running_mass) / len(self._outcomes)

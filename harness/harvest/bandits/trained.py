@@ -1,16 +1,16 @@
-"""A policy that was exported from Vowpal Wabbit."""
+"""This module has the record of a policy that was exported from Vowpal Wabbit."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from harvest.core.policy_file import PolicyFile
 
-P = TypeVar("P", bound=PolicyFile)
+Policy = TypeVar("Policy", bound=PolicyFile)
 
 
 @dataclass(frozen=True)
-class Trained(Generic[P]):
-    """`export_error` is how far the policy's scores are from Vowpal Wabbit's, at most."""
+class Trained(Generic[Policy]):
+    """This is an exported policy, with the most by which its scores differ from Vowpal Wabbit's."""
 
-    policy: P
+    policy: Policy
     export_error: float

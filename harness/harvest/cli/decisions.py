@@ -107,7 +107,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """How much data K policies need, offline and by A/B testing."""
-    from harvest.bandits.report import plan_table
+    from harvest.bandits.report import plan_summary, plan_table
 
     found = harvest.plan(
         policies or (),
@@ -118,10 +118,6 @@ def plan(
         constant=constant,
     )
     if as_json:
-        print_json(
-            {"unit": "error" if decisions else "decisions", "results": found.to_dict("records")}
-        )
-    elif decisions:
-        print_tables([plan_table(found, f"Error after {decisions:,} decisions", ".4f")])
+        print_json(plan_summary(found, decisions))
     else:
-        print_tables([plan_table(found, f"Decisions needed for an error of {error:g}", ",")])
+        print_tables([plan_table(found, decisions, error)])

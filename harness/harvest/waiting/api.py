@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from harvest.bandits.learner import fingerprint, rows_seen
+from harvest.bandits.fingerprints import fingerprint, rows_seen
+from harvest.bandits.interpreter import scores
 from harvest.bandits.policy import TablePolicy
 from harvest.bandits.regression import folds
-from harvest.bandits.targets import scored
 from harvest.core.errors import InputError
 from harvest.core.estimates import Evaluation
 from harvest.core.progress import task
@@ -58,7 +58,7 @@ def wait(
             policy = policy_file(str(policy), TablePolicy, "a file from `harvest wait --out`")
         seen = rows_seen([policy.fitted_to], log.downtime)
         actions = np.array([log.parse(action) for action in policy.actions])
-        saved = actions[scored(policy, table).argmin(axis=1)][seen:]
+        saved = actions[scores(policy, table).argmin(axis=1)][seen:]
         log = log.rows(np.arange(seen, len(log)))
 
     with task("Estimating"):

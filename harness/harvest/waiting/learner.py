@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from vowpalwabbit import Workspace
 
-from harvest.bandits.learner import Encoding
+from harvest.bandits.encoding import Encoding
 from harvest.bandits.vowpal import feature_text
 from harvest.core.arrays import Floats
 

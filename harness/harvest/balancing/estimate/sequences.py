@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harvest.bandits.estimators import Trial
+from harvest.bandits.estimators import WeightedLog
 from harvest.core.arrays import Floats
 from harvest.core.estimates import Estimate
 from harvest.core.intervals import half_width
@@ -13,7 +13,7 @@ LEAST_EFFECTIVE_DECISIONS = 200
 MOST_CORRECTION = 0.25
 
 
-def sequence_weights(trial: Trial) -> tuple[Floats, int]:
+def sequence_weights(trial: WeightedLog) -> tuple[Floats, int]:
     """Each decision's weight is the product of π / p over the last H, scaled to a mean of 1.
 
     H is the longest that leaves enough data. Actions before that stay as they were logged,
@@ -35,7 +35,7 @@ def sequence_weights(trial: Trial) -> tuple[Floats, int]:
     return weights / weights.mean(), longest
 
 
-def sequence_is(policy: str, trial: Trial, latency: Floats, failed: Floats) -> Estimate:
+def sequence_is(policy: str, trial: WeightedLog, latency: Floats, failed: Floats) -> Estimate:
     """Self-normalised importance sampling, after "Eligibility Traces for Off-Policy Policy
     Evaluation"."""
     weights, horizon = sequence_weights(trial)
@@ -45,7 +45,7 @@ def sequence_is(policy: str, trial: Trial, latency: Floats, failed: Floats) -> E
     return result
 
 
-def sequence_dr(replayed: Estimate, trial: Trial, residual: Floats) -> Estimate:
+def sequence_dr(replayed: Estimate, trial: WeightedLog, residual: Floats) -> Estimate:
     """The replay's figure, plus the weighted error of its models on the logged sequences. After
     "Doubly Robust Off-policy Value Evaluation for Reinforcement Learning"."""
     if replayed.mean is None:

@@ -24,7 +24,7 @@ from harvest.balancing.policy.interpreter import along_log
 from harvest.balancing.policy.programs import program_for
 from harvest.balancing.policy.specs import BALANCERS, balancing_spec
 from harvest.balancing.sim import engine
-from harvest.bandits.estimators import Trial, check_estimators
+from harvest.bandits.estimators import WeightedLog, check_estimators
 from harvest.bandits.off_policy import OffPolicy
 from harvest.bandits.quantiles import check_levels
 from harvest.core.errors import InputError
@@ -192,7 +192,7 @@ class Study:
         decisions, chosen = off_policy.decisions, off_policy.propensities.chosen
         if result.mean is None or chosen is None:
             return replace(result, estimator=name)
-        trial = Trial(decisions.action, chosen, target)
+        trial = WeightedLog(decisions.action, chosen, target)
         if name == "sequence_dr":
             return sequences.sequence_dr(reruns[candidate.spec], *self._residuals(trial, counted))
         if name == "sequence_is":
@@ -208,7 +208,7 @@ class Study:
             result.verdict, result.reason = "supported", "This is the policy that wrote the log."
         return result
 
-    def _residuals(self, trial: Trial, counted: np.ndarray) -> tuple[Trial, np.ndarray]:
+    def _residuals(self, trial: WeightedLog, counted: np.ndarray) -> tuple[WeightedLog, np.ndarray]:
         """The replay's error on each decision that it covered."""
         residual, timeline = np.full(len(counted), np.nan), self.upstream_model.timeline
         if self.upstream_model.posteriors:
@@ -217,6 +217,6 @@ class Study:
                 timeline.latency - self.replayer.expected_latency
             )[served]
         known = ~np.isnan(residual[counted])
-        return Trial(trial.action[known], trial.propensity[known], trial.target[known]), residual[
-            counted
-        ][known]
+        return WeightedLog(
+            trial.action[known], trial.propensity[known], trial.target[known]
+        ), residual[counted][known]
