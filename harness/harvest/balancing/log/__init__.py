@@ -1,1 +1,7 @@
-"""Readers of a proxy's logs and config."""
+"""A proxy's access logs and config, read into one neutral table of requests and attempts.
+
+    file -> LogReader -> Rows -> batches -> AccessLog -> UpstreamLog
+
+`schema` defines the table, `reader` says what a log format must provide, and `registry` lists the
+formats. Only the modules named `nginx_*`, and `locations`, know how Nginx spells things.
+"""

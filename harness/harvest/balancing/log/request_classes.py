@@ -1,4 +1,8 @@
-"""Groups requests by method and path, without what in a path identifies a person or a thing."""
+"""Groups requests by method and path, without what in a path identifies a person or a thing.
+
+There are two steps. A request's outline masks what is plainly not a word, so it can be made as
+each block is read. Its class also masks the words that the whole log shows to be data.
+"""
 
 import numpy as np
 import polars as pl
@@ -7,53 +11,75 @@ MAX_CLASSES = 50
 MAX_DEPTH = 4
 # A folder with more names than this holds data (users, articles), not routes.
 MAX_NAMES_IN_FOLDER = 20
-# So is a name that hardly recurs.
+# A name that hardly recurs is data too.
 LEAST_REQUESTS_FOR_NAME = 3
+# The top folder holds routes, and whatever scanners tried. A name there is a route if it has
+# more than one request in this many.
+BUSY_ONE_IN = 100
 OTHER = "other"
+MASK = "*"
 
+# A version such as v2, or letters with at most one digit, or nothing.
 _WORD = r"^(?:v[0-9]{1,2}|[A-Za-z_.-]{0,24}[0-9]?[A-Za-z_.-]{1,16}|[A-Za-z]+[0-9]|)$"
-_DEPTHS = [f"field_{depth}" for depth in range(1, MAX_DEPTH + 1)]
+_METHOD = "^[A-Z]{3,9}$"
+_SCHEME_AND_HOST = "^[A-Za-z]+://[^/]*"
+# The names that polars gives to what stands before the first slash, and to each segment after it.
+_BEFORE_PATH = "field_0"
+_SEGMENTS = [f"field_{depth}" for depth in range(1, MAX_DEPTH + 1)]
 
 
 def outlines(method: pl.Series, target: pl.Series) -> pl.Series:
-    """As much of each request's class as the request alone can tell."""
+    """Return as much of each request's class as the request alone can tell."""
     path = target.str.split_exact("?", 0).struct[0].fill_null("/")
-    asked = pl.DataFrame({"method": method.fill_null(""), "path": path})
-    verb = pl.when(pl.col("method").str.contains("^[A-Z]{3,9}$")).then("method")
-    bare = pl.col("path").str.replace(r"^[A-Za-z]+://[^/]*", "").str.replace("[#;].*", "")
+    requests = pl.DataFrame({"method": method.fill_null(""), "path": path})
+
+    # Most paths recur, so each is worked on once.
+    bare = pl.col("path").str.replace(_SCHEME_AND_HOST, "").str.replace("[#;].*", "")
     bare = pl.when(bare.str.starts_with("/")).then(bare).otherwise(pl.lit("/"))
-    distinct = asked.unique().with_columns(bare.str.split_exact("/", MAX_DEPTH).struct.unnest())
-    names = [
-        pl.when(~name.str.contains(_WORD)).then(pl.lit("*")).otherwise(name)
-        for name in map(pl.col, _DEPTHS)
+    distinct = requests.unique().with_columns(_split_path(bare))
+    verb = pl.when(pl.col("method").str.contains(_METHOD)).then("method").fill_null(MASK)
+    segments = [
+        pl.when(~segment.str.contains(_WORD)).then(pl.lit(MASK)).otherwise(segment)
+        for segment in map(pl.col, _SEGMENTS)
     ]
-    outline = pl.concat_str(verb.fill_null("*") + " ", *names, separator="/", ignore_nulls=True)
-    kind = pl.Categorical(pl.Categories("outlines", "harvest"))
-    known = distinct.select("method", "path", outline=outline.cast(kind))
-    return asked.join(known, ["method", "path"], "left", maintain_order="left")["outline"]
+    outline = pl.concat_str(verb + " ", *segments, separator="/", ignore_nulls=True)
+    dtype = pl.Categorical(pl.Categories("outlines", "harvest"))
+    known = distinct.select("method", "path", outline=outline.cast(dtype))
+    return requests.join(known, ["method", "path"], "left", maintain_order="left")["outline"]
 
 
 def request_classes(outline: pl.Series, counted: pl.Series) -> pl.Series:
-    """A class such as `GET /users/*/orders` for each request, going by those that are `counted`."""
-    count, name = pl.col("requests"), pl.col("name")
+    """Return a class such as `GET /users/*/orders` for each request, going by the `counted`."""
     paths = outline.filter(counted).alias("outline").value_counts(name="requests")
-    parts = pl.col("outline").cast(pl.String).str.split_exact("/", MAX_DEPTH).struct.unnest()
-    paths = paths.with_columns(parts, template=pl.lit(""))
-    for depth in _DEPTHS:
-        paths = paths.with_columns(name=depth)
-        requests = count.sum().over("template", "name")
-        crowded = name.n_unique().over("template") > MAX_NAMES_IN_FOLDER
-        # The top folder holds routes, and whatever scanners tried. Its busy names are routes.
-        busy = (requests > count.sum() / 100) & (depth == _DEPTHS[0])
-        is_data = ((crowded & ~busy) | (requests < LEAST_REQUESTS_FOR_NAME)) & (name != "")
-        segment = "/" + pl.when(is_data).then(pl.lit("*")).otherwise(name)
-        paths = paths.with_columns(template=pl.col("template") + segment.fill_null(""))
+    paths = _with_classes(paths)
+    ranked = paths.group_by("class").agg(pl.col("requests").sum())
+    ranked = ranked.sort("requests", "class", descending=[True, False])
+    dtype = pl.Enum(sorted([*ranked["class"].head(MAX_CLASSES), OTHER]))
+    # The extra row serves a log in which no request is counted.
+    classes = paths["class"].extend_constant(OTHER, 1).cast(dtype, strict=False).fill_null(OTHER)
 
-    paths = paths.with_columns(name=pl.col("field_0") + pl.col("template"))
-    ranked = paths.group_by(name).agg(count.sum()).sort(count, name, descending=[True, False])
-    kind = pl.Enum(sorted([*ranked["name"].head(MAX_CLASSES), OTHER]))
+    # Looking classes up by the outlines' codes takes far less memory than a join.
     codes = outline.to_physical()
-    place = np.zeros(codes.to_numpy().max() + 1, np.uint32)
-    place[paths["outline"].to_physical()] = np.arange(len(paths))
-    classes = paths["name"].extend_constant(OTHER, 1).cast(kind, strict=False).fill_null(OTHER)
-    return classes.gather(place).gather(codes).alias("class")
+    row_of_code = np.zeros(codes.to_numpy().max() + 1, np.uint32)
+    row_of_code[paths["outline"].to_physical()] = np.arange(len(paths))
+    return classes.gather(row_of_code).gather(codes)
+
+
+def _split_path(path: pl.Expr) -> pl.Expr:
+    return path.str.split_exact("/", MAX_DEPTH).struct.unnest()
+
+
+def _with_classes(paths: pl.DataFrame) -> pl.DataFrame:
+    """Add each outline's `class`, by masking the names that are data one folder at a time."""
+    paths = paths.with_columns(_split_path(pl.col("outline").cast(pl.String)), folder=pl.lit(""))
+    name = pl.col("name")
+    for segment in _SEGMENTS:
+        paths = paths.with_columns(name=segment)
+        requests = pl.col("requests").sum().over("folder", "name")
+        crowded = name.n_unique().over("folder") > MAX_NAMES_IN_FOLDER
+        if segment == _SEGMENTS[0]:
+            crowded &= requests <= pl.col("requests").sum() / BUSY_ONE_IN
+        is_data = (crowded | (requests < LEAST_REQUESTS_FOR_NAME)) & (name != "")
+        step = "/" + pl.when(is_data).then(pl.lit(MASK)).otherwise(name)
+        paths = paths.with_columns(folder=pl.col("folder") + step.fill_null(""))
+    return paths.with_columns((pl.col(_BEFORE_PATH) + pl.col("folder")).alias("class"))

@@ -10,7 +10,8 @@ import polars as pl
 
 from harvest.balancing.log.access_log import AccessLog
 from harvest.balancing.log.nginx_config import Server, Upstream
-from harvest.balancing.log.nginx_requests import NO_NAME, REAL_ADDRESS
+from harvest.balancing.log.nginx_requests import REAL_ADDRESS
+from harvest.balancing.log.schema import UNNAMED_GROUP
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
 
@@ -92,7 +93,7 @@ def split_upstreams(log: AccessLog, only: str | None = None) -> dict[str, Upstre
             f.with_columns(server=pl.Series(server).gather(f["address"].to_physical()), replica=0)
             for f in (own, attempts_of[name])
         )
-        names = [name, NO_NAME] if in_lua == [name] else [name]
+        names = [name, UNNAMED_GROUP] if in_lua == [name] else [name]
         refused = log.refused.filter(pl.col("group").is_in(names)).with_columns(replica=0)
         groups.append(UpstreamLog(upstream, own, tried, refused, log))
     groups.sort(key=lambda group: (-len(group.decisions), group.upstream.name))
