@@ -99,10 +99,14 @@ def test_a_malformed_table_is_refused_with_its_cause(read, old, new, message):
         read(CLEAN.replace(old, new))
 
 
-@pytest.mark.parametrize(("start", "second"), [(46095.5, 1 / 86400), (1.8e12, 1000)])
-def test_times_that_are_not_seconds_need_their_unit(read, start, second):
-    with pytest.raises(InputError, match="milliseconds, or a spreadsheet's days"):
-        read(as_saved(lambda t: t.assign(time=start + t.time * second)))
+def test_a_spreadsheets_days_need_their_unit(read):
+    with pytest.raises(InputError, match="time_s or time_days"):
+        read(as_saved(lambda t: t.assign(time=46095.5 + t.time / 86400)))
+
+
+def test_milliseconds_since_1970_are_known_by_their_size(read):
+    measured = read(as_saved(lambda t: t.assign(time=1.8e12 + t.time * 1000)))
+    assert sorted(measured.runs["time"] - 1.8e9) == pytest.approx([10, 12, 20, 20], abs=1e-5)
 
 
 def test_a_column_that_is_named_for_one_role_is_not_guessed_for_another(read):

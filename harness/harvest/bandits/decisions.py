@@ -1,7 +1,7 @@
-"""Any system's decisions: context, action, cost and, if it was logged, probability."""
+"""Reads any system's decisions: context, action, cost and, if it was logged, probability."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,28 +11,34 @@ import polars as pl
 from harvest.bandits.vowpal_format import OFFERED, looks_like_vowpal, parse_vowpal
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
+from harvest.tables.columns import Role, find_column, likely_headings, require_column
 from harvest.tables.quoting import quote_path
 from harvest.tables.reader import Source, Table, parse_table, read_table
 from harvest.tables.sources import joined, opened
 
 MAX_ACTIONS = 1000
 MAX_CATEGORIES = 100
-USUAL_NAMES = {
-    "action": ("action", "arm", "treatment", "variant", "choice"),
-    "cost": ("cost", "loss"),
-    "reward": ("reward", "payoff"),
-    "probability": ("probability", "prob", "p", "propensity", "propensity_score", "pscore"),
-}
+# A column with this share of numbers is one of numbers, and its other cells are mistakes.
+LEAST_SHARE_OF_NUMBERS = 0.95
+
+ACTION = Role("action", ("action", "arm", "treatment", "variant", "choice"), any_suffix=True)
+COST = Role("cost", ("cost", "loss"), any_suffix=True)
+REWARD = Role("reward", ("reward", "payoff"), any_suffix=True)
+PROBABILITY = Role(
+    "probability",
+    ("probability", "prob", "p", "propensity", "propensity_score", "pscore"),
+    any_suffix=True,
+)
 # These tell rows apart, and say nothing that would hold for the next row.
 _BOOKKEEPING = re.compile(r"id|index|row|unnamed_\d+|(date)?_?time(stamp)?|date|ts")
 
 
 @dataclass(frozen=True)
 class Decisions:
-    """`action` indexes `actions`. A reward is kept as a negative cost.
+    """A log of decisions, with one row for each.
 
-    `context` has numbers and categories. `offered` says which actions each decision had,
-    where that varies.
+    `action` is a position in `actions`, and a reward is kept as a negative `cost`. `context` has
+    numbers and categories. `offered` says which actions each decision had, where that varies.
     """
 
     actions: list[str]
@@ -47,13 +53,16 @@ class Decisions:
         return len(self.action)
 
     def rows(self, part: slice | np.ndarray) -> "Decisions":
+        """Return the decisions that a slice, a mask or some positions select."""
+        context = self.context
+        # A frame with no columns has no rows to select.
+        if context.width:
+            context = context[part if isinstance(part, slice) else np.arange(len(self))[part]]
         return replace(
             self,
             action=self.action[part],
             cost=self.cost[part],
-            context=self.context[part if isinstance(part, slice) else np.arange(len(self))[part]]
-            if self.context.width
-            else self.context,
+            context=context,
             propensity=None if self.propensity is None else self.propensity[part],
             offered=None if self.offered is None else self.offered[part],
         )
@@ -72,8 +81,9 @@ class Columns:
 
 
 def read_decision_table(source: Source, columns: Columns) -> Table:
-    given = (columns.action, columns.cost, columns.reward, columns.probability)
-    expected = [*filter(None, given), *(name for names in USUAL_NAMES.values() for name in names)]
+    """Read a table, or Vowpal Wabbit's text as one."""
+    given = [columns.action, columns.cost, columns.reward, columns.probability]
+    expected = likely_headings([ACTION, COST, REWARD, PROBABILITY], given)
     if not isinstance(source, str | Path) or columns.decimal:
         return read_table(source, expected, columns.decimal)
     with opened(source, "CSV, JSON Lines or Vowpal Wabbit text in UTF-8, or Parquet") as blocks:
@@ -84,87 +94,109 @@ def read_decision_table(source: Source, columns: Columns) -> Table:
 
 
 def to_decisions(table: Table, columns: Columns, not_context: Sequence[str] = ()) -> Decisions:
-    def column(role: str) -> str | None:
-        return table.find(role, getattr(columns, role), USUAL_NAMES[role])
-
-    action = column("action")
-    cost = None if columns.reward and not columns.cost else column("cost")
-    reward = None if columns.cost and not columns.reward else column("reward")
-    probability = None if columns.probability == "none" else column("probability")
-    if action is None:
-        raise InputError(
-            f"{table.source}: which column is the action? Give --action. {table.listing}"
-        )
-    outcome = cost or reward
-    if outcome is None or (cost and reward):
-        raise InputError(
-            f"{table.source}: which column is the outcome? Give either --cost (lower is better) "
-            f"or --reward (higher is better). {table.listing}"
-        )
+    """Return a table's decisions. The columns in `not_context` were not known beforehand."""
+    action = require_column(table, ACTION, columns.action).name
+    outcome, is_reward = _find_outcome(table, columns)
+    probability = None
+    if columns.probability != "none":
+        probability = find_column(table, PROBABILITY, columns.probability)
 
     labels = table.labels(action)
     table.require(action, labels.is_not_null(), "is not an action. Fill it in or remove the row")
-    offers = (
-        table.cells.get_column(OFFERED, default=labels.clear(1)).cast(pl.String).str.split("\n")
-    )
-    names = pl.concat([labels.unique(), offers.explode().drop_nulls()]).unique().sort()
-    if len(names) > MAX_ACTIONS:
+    offers = _offers(table)
+    actions = labels.unique()
+    if offers is not None:
+        actions = pl.concat([actions, offers.explode().drop_nulls()]).unique()
+    actions = actions.sort()
+    if len(actions) > MAX_ACTIONS:
         raise InputError(
-            f"{table.source}: {action} has {len(names):,} values, and the limit is "
+            f"{table.source}: {action} has {len(actions):,} values, and the limit is "
             f"{MAX_ACTIONS:,} actions. Group them, or give another --action."
         )
     offered = None
-    if not offers.has_nulls():
-        offered = np.column_stack([offers.list.contains(name) for name in names])
+    if offers is not None and not offers.has_nulls():
+        offered = np.column_stack([offers.list.contains(name) for name in actions])
 
-    taken = {action, outcome, probability, OFFERED, *not_context, *USUAL_NAMES["probability"]}
+    taken = {action, outcome, OFFERED, *not_context, *PROBABILITY.usual}
+    if probability:
+        taken.add(probability.name)
+    outcomes = table.every_number(outcome)
     return Decisions(
-        actions=names.to_list(),
-        action=labels.cast(pl.Enum(names)).to_physical().to_numpy().astype(np.intp),
-        cost=table.every_number(outcome) * (-1 if reward else 1),
+        actions=actions.to_list(),
+        action=labels.cast(pl.Enum(actions)).to_physical().to_numpy().astype(np.intp),
+        cost=-outcomes if is_reward else outcomes.copy(),
         context=read_context(table, columns.context, taken),
-        propensity=_propensities(table, probability) if probability else None,
+        propensity=_propensities(table, probability.name) if probability else None,
         offered=offered,
-        is_reward=bool(reward),
+        is_reward=is_reward,
     )
+
+
+def read_context(table: Table, named: Sequence[str] | None, taken: Collection[str]) -> pl.DataFrame:
+    """Return the named columns, or else all that are not `taken` and could describe a new row."""
+    if named is None:
+        free = [name for name in table.cells.columns if name not in taken]
+        names = sorted(name for name in free if not _BOOKKEEPING.fullmatch(name))
+        context = [_context_column(table, name) for name in names]
+        return pl.DataFrame([column for column in context if _recurs(column)])
+    names = [table.column(name) for name in named]
+    for name in names:
+        if name in taken:
+            raise InputError(f"{name} was not known before the decision, so it is not context.")
+    return pl.DataFrame([_context_column(table, name) for name in dict.fromkeys(names)])
+
+
+def _find_outcome(table: Table, columns: Columns) -> tuple[str, bool]:
+    """Return the outcome's column, and whether it is a reward. Naming one kind hides the other."""
+    cost = None
+    if columns.cost or not columns.reward:
+        cost = find_column(table, COST, columns.cost)
+    reward = None
+    if columns.reward or not columns.cost:
+        reward = find_column(table, REWARD, columns.reward)
+    if cost and not reward:
+        return cost.name, False
+    if reward and not cost:
+        return reward.name, True
+    raise InputError(
+        f"{table.source}: which column is the outcome? Give either --cost (lower is better) "
+        f"or --reward (higher is better). {table.listing}"
+    )
+
+
+def _offers(table: Table) -> pl.Series | None:
+    """Return the list of actions that each decision had, if the table says."""
+    if OFFERED not in table.cells:
+        return None
+    return table.cells[OFFERED].cast(pl.String).str.split("\n")
 
 
 def _propensities(table: Table, name: str) -> Floats:
     values = table.every_number(name)
-    for holds, problem in [
+    checks = [
         (values >= 0, "is negative: a log-probability? Give the probability itself"),
         (values > 0, "cannot be the probability of an action that was taken. Was it rounded?"),
         (values <= 1, "is above 1: a percentage or a weight? Give a fraction, or add a % sign"),
-    ]:
-        table.require(name, pl.Series(holds), problem.removesuffix("."))
+    ]
+    for holds, problem in checks:
+        table.require(name, pl.Series(holds), problem)
     return values
 
 
-def read_context(table: Table, named: Sequence[str] | None, taken: set[str | None]) -> pl.DataFrame:
-    """The named columns, or else all that are left and could describe a future decision."""
-    if named is None:
-        left = [n for n in table.cells.columns if n not in taken and not _BOOKKEEPING.fullmatch(n)]
-        found = [context_column(table, name) for name in sorted(left)]
-        return pl.DataFrame([column for column in found if _recurs(column)])
-    found = [context_column(table, table.find("context", name) or name) for name in named]
-    for column in found:
-        if column.name in taken:
-            raise InputError(
-                f"{column.name} was not known before the decision, so it is not context."
-            )
-    return pl.DataFrame(found)
-
-
-def context_column(table: Table, name: str) -> pl.Series:
-    """Numbers where nearly every cell is one, and else categories."""
-    numbers, missing = table.numbers(name), table.missing(name)
-    if numbers.count() == 0 or numbers.count() < 0.95 * int((~missing).sum()):
+def _context_column(table: Table, name: str) -> pl.Series:
+    """Return a column as numbers if nearly every cell is one, and otherwise as categories."""
+    numbers = table.numbers(name)
+    missing = table.missing(name)
+    filled = int((~missing).sum())
+    if numbers.count() == 0 or numbers.count() < LEAST_SHARE_OF_NUMBERS * filled:
         return table.labels(name).set(missing, None)
     table.require(name, numbers.is_not_null() | missing, "is not a number, as the rest are")
     return numbers
 
 
 def _recurs(column: pl.Series) -> bool:
+    """Say whether a column's values recur enough to learn from, as an identifier's do not."""
     if column.dtype != pl.String:
         return True
-    return column.count() > 0 and column.n_unique() <= max(2, min(MAX_CATEGORIES, len(column) / 2))
+    most_categories = max(2, min(MAX_CATEGORIES, len(column) / 2))
+    return column.count() > 0 and column.n_unique() <= most_categories

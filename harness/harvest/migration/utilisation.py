@@ -1,30 +1,42 @@
-"""A table of sites' utilisations over time, and of how long jobs took on those sites."""
+"""Reads a table of sites' utilisations over time, and of how long jobs took on those sites."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
-from harvest.tables.durations import SECONDS, holds_dates, read_dates, read_durations, split_unit
+from harvest.tables.columns import Column, Role, find_column, likely_headings, require_column
+from harvest.tables.dates import holds_dates, read_times
+from harvest.tables.durations import read_seconds
 from harvest.tables.reader import Source, Table, plain_name, read_table
+from harvest.tables.units import TIME, Measure
 
 MOST_SITES = 500
 MOST_RESOURCES = 32
 # Without patterns, each job's runs on a site are cut into this many stretches of time.
 STRETCHES = 20
-NAMES = {
-    "site": ("site", "server", "host", "hostname", "machine", "node"),
-    "job": ("job", "task", "program", "job_name"),
-    "completion": ("completion", "completion_time", "duration", "elapsed", "runtime", "latency"),
-    "time": ("time", "timestamp", "start", "start_time", "started"),
-    "pattern": ("pattern", "load_pattern", "experiment"),
-    "checkpoint": ("checkpoint",),
-}
+
+
+def _role(name: str, *others: str, measure: Measure | None = None) -> Role:
+    return Role(name, (name, *others), measure, preferred=(name,))
+
+
+SITE = _role("site", "server", "host", "hostname", "machine", "node")
+JOB = _role("job", "task", "program", "job_name")
+COMPLETION = _role(
+    "completion", "completion_time", "duration", "elapsed", "runtime", "latency", measure=TIME
+)
+START = _role("time", "timestamp", "start", "start_time", "started", measure=TIME)
+PATTERN = _role("pattern", "load_pattern", "experiment")
+CHECKPOINT = _role("checkpoint")
+
 # Numbers that say nothing of load: a row's or a job's own, and those known only afterwards.
-NO_RESOURCE = re.compile(
+_NO_RESOURCE = re.compile(
     r"(unnamed|index_level)_\d+|index|row|no|(\w+_)?p?id"
     r"|(end|ended|finish|finished|status|exit)(_\w+)?"
 )
@@ -32,7 +44,10 @@ NO_RESOURCE = re.compile(
 
 @dataclass(frozen=True)
 class Columns:
-    """Where the usual names will not do. `resources` are otherwise all other columns of numbers."""
+    """Which column plays which part, where its name does not say.
+
+    Unless they are named, the `resources` are all other columns of numbers.
+    """
 
     site: str | None = None
     job: str | None = None
@@ -45,9 +60,10 @@ class Columns:
 
 @dataclass(frozen=True)
 class Measurements:
-    """Each row of `use` holds from its place in `times` until its site's next sample.
+    """Samples of the sites' utilisations, and the runs of jobs on those sites.
 
-    `runs` has each job's `job`, `site`, `pattern`, `time` and `completion`, in order of pattern
+    Each row of `use` is a sample, which holds from its place in `times` until its site's next.
+    `runs` has each run's `job`, `site`, `pattern`, `time` and `completion`, in order of pattern
     and time. Its site's samples go from row `first` to row `latest`, the last before it began.
     """
 
@@ -59,7 +75,7 @@ class Measurements:
     runs: pl.DataFrame
 
     def split(self, holdout: float) -> tuple["Measurements", "Measurements"]:
-        """The first patterns, and the last `holdout` of them."""
+        """Return the first patterns, and the last `holdout` of them."""
         if not 0 < holdout < 1:
             raise InputError("--holdout is a share of the table, above 0 and below 1.")
         patterns = self.runs["pattern"].unique().sort()
@@ -69,78 +85,69 @@ class Measurements:
                 "can be held out to score on. Add more."
             )
         held = min(max(round(holdout * len(patterns)), 1), len(patterns) - 1)
-        late = pl.col("pattern") >= patterns[-held]
-        first, last = (replace(self, runs=self.runs.filter(part)) for part in (~late, late))
-        return first, last
+        is_late = pl.col("pattern") >= patterns[-held]
+        early = replace(self, runs=self.runs.filter(~is_late))
+        late = replace(self, runs=self.runs.filter(is_late))
+        return early, late
+
+
+class _Found(NamedTuple):
+    """The column in each role."""
+
+    site: Column
+    job: Column
+    completion: Column
+    time: Column | None
+    pattern: Column | None
+    checkpoint: Column | None
 
 
 def read_measurements(source: Source, columns: Columns | None = None) -> Measurements:
-    """A row is a sample of a site's utilisations, a job that started on it, or both."""
+    """Read a table in which a row is a sample of a site, a job that started on it, or both."""
     columns = columns or Columns()
-    given = [getattr(columns, role, None) for role in NAMES]
-    expected = [*(name for names in NAMES.values() for name in names), *filter(None, given)]
-    table = read_table(source, expected, columns.decimal)
+    given = [columns.site, columns.job, columns.completion, columns.time, columns.pattern]
+    roles = [SITE, JOB, COMPLETION, START, PATTERN, CHECKPOINT]
+    table = read_table(source, likely_headings(roles, given), columns.decimal)
+    # A column that the user named for one role is not guessed for another.
     named = {plain_name(name) for name in (*given, *columns.resources) if name}
-    found = {role: _find(table, role, name, named) for role, name in zip(NAMES, given, strict=True)}
-    roles = {role: name for role, name in found.items() if name}
-    resources = _resources(table, columns.resources, list(roles.values()))
-    rows, sites = _rows(table, roles)
-    use = table.cells.select(_utilisation(table, name) for name in resources)
-
-    # Samples go first, so that a job sees one taken at its own time.
-    series = ["pattern", "site"] if "time" in roles else ["row"]
-    rows = rows.with_columns(
-        sample=use.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    found = _Found(
+        site=require_column(table, SITE, columns.site, named),
+        job=require_column(table, JOB, columns.job, named),
+        completion=require_column(table, COMPLETION, columns.completion, named),
+        time=find_column(table, START, columns.time, named),
+        pattern=find_column(table, PATTERN, columns.pattern, named),
+        checkpoint=find_column(table, CHECKPOINT, None, named),
     )
-    rows = rows.sort([*series, "time", ~pl.col("sample"), "row"])
-    rows = rows.with_columns(
-        opens=pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in series),
-        latest=pl.col("sample").cast(pl.Int64).cum_sum() - 1,
-    ).with_columns(first=pl.when("opens").then("latest").forward_fill())
-    opening = pl.Series(np.isin(np.arange(len(rows)), rows.filter("opens")["row"]))
+    resources = _resources(table, columns.resources, found)
+    rows, sites = _read_rows(table, found)
+    use = pl.DataFrame([_utilisation(table, name) for name in resources])
+
+    rows = _in_series(rows, use, timed=found.time is not None)
+    opens_series = pl.Series(np.isin(np.arange(len(rows)), rows.filter("opens")["row"]))
     for name in resources:
         problem = "leaves that utilisation unknown, as no earlier row of this site gives it"
-        table.require(name, ~opening | use[name].is_not_null(), problem)
+        table.require(name, ~opens_series | use[name].is_not_null(), problem)
 
-    samples = rows.filter("sample")
-    runs = rows.filter(pl.col("completion").is_not_null()).sort("pattern", "time", "row")
-    if "pattern" not in roles:
-        place = pl.int_range(pl.len()) * STRETCHES // pl.len()
-        runs = runs.with_columns(pattern=place.over("job", "site")).sort("pattern", "time", "row")
+    samples = rows.filter("is_sample")
     return Measurements(
-        table.source,
-        sites,
-        resources,
-        samples["time"].to_numpy(writable=True),
-        use[samples["row"]].fill_null(strategy="forward").to_numpy(order="c", writable=True),
-        runs.select("job", "site", "pattern", "time", "completion", "first", "latest"),
+        source=table.source,
+        sites=sites,
+        resources=resources,
+        times=samples["time"].to_numpy(writable=True),
+        use=use[samples["row"]].fill_null(strategy="forward").to_numpy(order="c", writable=True),
+        runs=_runs(rows, has_patterns=found.pattern is not None),
     )
 
 
-def _find(table: Table, role: str, given: str | None, named: set[str]) -> str | None:
-    free = [name for name in table.cells.columns if name not in named]
-    usual = [name for name in free if split_unit(name)[0] in NAMES[role]]
-    if given is None and role in usual:
-        return role
-    name = table.find(role, given, usual) if given or usual else None
-    if name is None and role in ("site", "job", "completion"):
-        raise InputError(
-            f"{table.source} has no column for the {role}. Give --{role}. {table.listing}"
-        )
-    return name
-
-
-def _resources(table: Table, given: tuple[str, ...], taken: list[str]) -> list[str]:
-    names = list(dict.fromkeys(str(table.find("resource", name)) for name in given))
-    if clash := set(names) & set(taken) or {name for name in taken if taken.count(name) > 1}:
-        raise InputError(
-            f"{table.source}: {min(clash)} cannot have two roles. Name another column."
-        )
-    names = names or [
-        name
-        for name in table.cells.columns
-        if name not in taken and not NO_RESOURCE.fullmatch(name) and _mostly_numbers(table, name)
-    ]
+def _resources(table: Table, given: Sequence[str], found: _Found) -> list[str]:
+    taken = [column.name for column in found if column]
+    names = list(dict.fromkeys(table.column(name) for name in given))
+    for name in sorted(taken):
+        if name in names or taken.count(name) > 1:
+            raise InputError(f"{table.source}: {name} cannot have two roles. Name another column.")
+    if not names:
+        free = [name for name in table.cells.columns if name not in taken]
+        names = [name for name in free if _could_be_resource(table, name)]
     if not 0 < len(names) <= MOST_RESOURCES:
         raise InputError(
             f"{table.source} has {len(names)} columns of utilisations, and needs from 1 to "
@@ -149,8 +156,11 @@ def _resources(table: Table, given: tuple[str, ...], taken: list[str]) -> list[s
     return sorted(names)
 
 
-def _mostly_numbers(table: Table, name: str) -> bool:
-    return table.numbers(name).count() > (~table.missing(name)).sum() / 2
+def _could_be_resource(table: Table, name: str) -> bool:
+    if _NO_RESOURCE.fullmatch(name):
+        return False
+    filled = (~table.missing(name)).sum()
+    return table.numbers(name).count() > filled / 2
 
 
 def _utilisation(table: Table, name: str) -> pl.Series:
@@ -162,76 +172,79 @@ def _utilisation(table: Table, name: str) -> pl.Series:
     return numbers.alias(name)
 
 
-def _rows(table: Table, roles: dict[str, str]) -> tuple[pl.DataFrame, list[str]]:
-    """Jobs, sites and patterns are numbered as they first appear."""
-    completion = _seconds(table, roles["completion"])
-    ran = completion.is_not_null()
-    if not ran.any():
-        raise InputError(f"{table.source}: {roles['completion']} is empty. Give the jobs' times.")
-    table.require(roles["completion"], completion.fill_null(1) > 0, "is no time for a job to take")
-    labels = {
-        role: table.labels(roles[role]) for role in roles if role not in ("time", "completion")
-    }
-    for role in labels.keys() - {"checkpoint"}:
-        known = labels[role].is_not_null() | (~ran if role == "job" else False)
-        table.require(roles[role], known, f"names no {role}. Fill it in or remove the row")
-    sites = labels["site"].unique(maintain_order=True).to_list()
+def _read_rows(table: Table, found: _Found) -> tuple[pl.DataFrame, list[str]]:
+    """Return each row's site, job, pattern and times, and the names of the sites."""
+    completion = _completions(table, found.completion)
+    site = _labels(table, found.site, "site")
+    job = _labels(table, found.job, "job", excused=completion.is_null())
+    sites = site.unique(maintain_order=True).to_list()
     if not 2 <= len(sites) <= MOST_SITES:
         raise InputError(
             f"{table.source}: a policy chooses among 2 to {MOST_SITES} sites, and "
-            f"{roles['site']} names {len(sites)}."
+            f"{found.site.name} names {len(sites)}."
         )
-    rows = pl.DataFrame(labels).with_row_index("row")
-
-    def numbered(*keys: str) -> pl.Expr:
-        if keys[0] not in labels:
-            return pl.lit(0, pl.Int64)
-        first_row = pl.col("row").min().over([key for key in keys if key in labels])
-        return first_row.rank("dense").cast(pl.Int64) - 1
-
-    rows = rows.select(
-        "row",
-        site=numbered("site"),
-        job=numbered("job", "checkpoint"),
-        pattern=numbered("pattern"),
-        time=_moments(table, roles["time"]) if "time" in roles else pl.lit(0.0),
+    # Each checkpoint of a job counts as a job of its own.
+    work = [job, table.labels(found.checkpoint.name)] if found.checkpoint else [job]
+    rows = pl.DataFrame({"site": _numbered(site), "job": _numbered(*work)}).with_columns(
+        pattern=_numbered(_labels(table, found.pattern, "pattern")) if found.pattern else 0,
+        time=_start_times(table, found.time) if found.time else 0.0,
         completion=completion,
     )
-    return rows, sites
+    return rows.cast({"pattern": pl.Int64}).with_row_index("row"), sites
 
 
-def _seconds(table: Table, name: str) -> pl.Series:
-    read = read_durations(table, name)
-    return pl.Series(read.values * SECONDS[read.unit or "s"], nan_to_null=True)
-
-
-def _moments(table: Table, name: str) -> pl.Series:
-    """Seconds. Whether the day or the month comes first matters only if it moves a row."""
-    if not holds_dates(table, name):
-        seconds = _seconds(table, name)
-        if not split_unit(name)[1] and _another_unit(seconds):
-            raise InputError(
-                f"{table.source}: {name} looks like milliseconds, or a spreadsheet's days. Add its "
-                f"unit, as in {name}_s or {name}_ms, or write dates as 2026-01-31 14:05:00."
-            )
-    else:
-        dates = [read_dates(table.cells[name], day_first) for day_first in (False, True)]
-        readings = [pl.from_pandas((d - d.min()).dt.total_seconds()) for d in dates]
-        seconds, other = sorted(readings, key=pl.Series.null_count)
-        if not other.has_nulls() and not seconds.equals(other):
-            raise InputError(
-                f"{table.source}: {name} could have the day or the month first. "
-                "Write dates as 2026-01-31 14:05:00."
-            )
-    problem = "is not a time. Write it in seconds, or as 2026-01-31 14:05:00"
-    table.require(name, seconds.is_not_null(), problem)
+def _completions(table: Table, column: Column) -> pl.Series:
+    seconds = read_seconds(table, column)
+    if not seconds.count():
+        raise InputError(f"{table.source}: {column.name} is empty. Give the jobs' times.")
+    table.require(column.name, seconds.fill_null(1) > 0, "is no time for a job to take")
     return seconds
 
 
-def _another_unit(numbers: pl.Series) -> bool:
-    """Whether they count milliseconds since 1970, or days since 1900."""
-    times = numbers.drop_nulls().unique().sort().to_numpy()
-    if len(times) < 2:
-        return False
-    days = times[0] > 36_000 and times[-1] < 60_000 and np.median(np.diff(times)) < 1
-    return bool(days or times[0] > 1e11)
+def _start_times(table: Table, column: Column) -> pl.Series:
+    seconds = read_times(table, column)
+    return seconds - seconds.min() if holds_dates(table, column.name) else seconds
+
+
+def _labels(
+    table: Table, column: Column, what: str, excused: pl.Series | bool = False
+) -> pl.Series:
+    """Return a column that names something in every row that is not `excused`."""
+    labels = table.labels(column.name)
+    problem = f"names no {what}. Fill it in or remove the row"
+    table.require(column.name, labels.is_not_null() | excused, problem)
+    return labels
+
+
+def _numbered(*labels: pl.Series) -> pl.Series:
+    """Number the combinations of these labels from 0, as they first appear."""
+    keys = {f"label {place}": column for place, column in enumerate(labels)}
+    rows = pl.DataFrame(keys).with_row_index("row")
+    first_row = rows.select(pl.col("row").min().over(list(keys))).to_series()
+    return first_row.rank("dense").cast(pl.Int64) - 1
+
+
+def _in_series(rows: pl.DataFrame, use: pl.DataFrame, timed: bool) -> pl.DataFrame:
+    """Sort rows into series, one for each site in each pattern, or for each row if not `timed`.
+
+    `opens` marks a series' first row. `first` and `latest` are positions among the samples.
+    """
+    series = ["pattern", "site"] if timed else ["row"]
+    is_sample = use.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+    rows = rows.with_columns(is_sample=is_sample)
+    # Samples go first, so that a job sees one taken at its own time.
+    rows = rows.sort([*series, "time", ~pl.col("is_sample"), "row"])
+    rows = rows.with_columns(
+        opens=pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in series),
+        latest=pl.col("is_sample").cast(pl.Int64).cum_sum() - 1,
+    )
+    return rows.with_columns(first=pl.when("opens").then("latest").forward_fill())
+
+
+def _runs(rows: pl.DataFrame, has_patterns: bool) -> pl.DataFrame:
+    order = ["pattern", "time", "row"]
+    runs = rows.drop_nulls("completion").sort(order)
+    if not has_patterns:
+        stretch = pl.int_range(pl.len()) * STRETCHES // pl.len()
+        runs = runs.with_columns(pattern=stretch.over("job", "site")).sort(order)
+    return runs.select("job", "site", "pattern", "time", "completion", "first", "latest")

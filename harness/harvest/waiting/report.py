@@ -3,7 +3,7 @@
 from harvest.core.estimates import CANNOT_BE_KNOWN, Evaluation
 from harvest.report.findings import Table
 from harvest.report.numbers import number
-from harvest.tables.durations import SECONDS
+from harvest.tables.units import SECONDS
 
 
 def wait_tables(found: Evaluation) -> list[Table]:

@@ -8,8 +8,11 @@ import polars as pl
 from harvest.core.errors import InputError
 from harvest.eviction.trace.cache_aside import HIT, MISS
 from harvest.eviction.trace.requests import READ, REMOVE, WRITE
-from harvest.tables.durations import SECONDS, holds_dates, read_dates, read_durations
+from harvest.tables.columns import Column
+from harvest.tables.dates import holds_dates, read_dates
+from harvest.tables.durations import read_seconds
 from harvest.tables.reader import Table
+from harvest.tables.units import TIME
 
 # In order of preference.
 NAMES = {
@@ -179,14 +182,8 @@ def _times(table: Table) -> pl.Series:
 
 
 def _spelled(table: Table, name: str) -> pl.Series:
-    durations = read_durations(table, name)
-    return pl.Series(durations.values * SECONDS[durations.unit or "s"], nan_to_null=True)
+    return read_seconds(table, Column(name, TIME.split(name).unit))
 
 
 def _dates(table: Table, name: str) -> pl.Series:
-    """A trace is short, so of the day or the month first, the shorter reading is the true one."""
-    readings = []
-    for day_first in (False, True):
-        dates = pl.from_pandas(read_dates(table.cells[name], day_first))
-        readings.append(dates.dt.epoch("us") / 1e6)
-    return min(readings, key=lambda times: (times.null_count(), (times - times.min()).max()))
+    return read_dates(table, name, brief=True)

@@ -17,7 +17,7 @@ from harvest.lab.waiting import figures as layout
 from harvest.lab.waiting.machines import synthetic_incidents
 from harvest.lab.waiting.partial_feedback import Experiment
 from harvest.report.findings import Check, Findings
-from harvest.tables.durations import SECONDS
+from harvest.tables.units import SECONDS
 from harvest.waiting.columns import WaitColumns, read_wait_table
 from harvest.waiting.incidents import to_waits
 
