@@ -1,4 +1,4 @@
-"""The commands of harvest nginx that change a server."""
+"""The commands of `harvest nginx` that change a server."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 import harvest
+from harvest.balancing.report.deployment import deployed_table, explored_table, exported_table
 from harvest.cli.nginx import Upstream
 from harvest.cli.output import Json, check_output, print_json
-from harvest.report.findings import Table
 from harvest.report.terminal import print_tables
 
 app = typer.Typer()
@@ -17,6 +17,9 @@ Conf = Annotated[Path, typer.Option(help="nginx.conf, or a file that has the ups
 Include = Annotated[Path, typer.Option(help="The include to write, in place of that block.")]
 OwnHooks = Annotated[
     bool, typer.Option("--own-hooks", help="Your own Lua blocks will call the balancer.")
+]
+DropStickiness = Annotated[
+    bool, typer.Option("--drop-stickiness", help="The block's hash, ip_hash or sticky may go.")
 ]
 POLICY = "A policy file, or a name as for evaluate."
 
@@ -32,19 +35,24 @@ def export(
         typer.Option("--lua/--stock", help="Default: Lua only if the policy needs it."),
     ] = None,
     own_hooks: OwnHooks = False,
+    drop_stickiness: DropStickiness = False,
     as_json: Json = False,
 ) -> None:
     """Write a policy as a stock upstream block, or with the Lua balancer."""
     check_output(out, [policy])
     written = harvest.nginx.export(
-        policy, conf=conf, out=out, upstream=upstream, lua=lua, own_hooks=own_hooks
+        policy,
+        conf=conf,
+        out=out,
+        upstream=upstream,
+        lua=lua,
+        own_hooks=own_hooks,
+        drop_stickiness=drop_stickiness,
     )
     if as_json:
         print_json(written)
-        return
-    lines = [f"upstream {written['upstream']} {{", *(f"    {x}" for x in written["block"]), "}", ""]
-    notes = [*lines, *written["notes"], _next_step(written["upstream"])]
-    print_tables([Table(f"Wrote {out}", [], [], notes)])
+    else:
+        print_tables([exported_table(written)])
 
 
 @app.command()
@@ -53,29 +61,16 @@ def deploy(
     policy: Annotated[str | None, typer.Argument(help=f"{POLICY} Default: change nothing.")] = None,
     upstream: Upstream = None,
     rollback: Annotated[
-        bool, typer.Option("--rollback", help="Go back to the policy before this one.")
+        bool, typer.Option("--rollback", help="Undo the last deploy, export or explore.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Swap the policy of a running Lua balancer, with no reload."""
+    """Swap the policy of a running Lua balancer with no reload, or undo the last change."""
     state = harvest.nginx.deploy(policy, to=to, upstream=upstream, rollback=rollback)
     if as_json:
         print_json(state)
-        return
-    rows = [
-        [
-            server["server"],
-            str(server["connections"]),
-            "the policy" if server["known"] else "least connections",
-            "out, by max_fails" if server["out"] else "",
-        ]
-        for server in state["servers"]
-    ]
-    news = (
-        "is unchanged" if not state["changed"] else "is rolled back" if rollback else "is swapped"
-    )
-    title, header = f"The policy of {state['upstream']} {news}", ["Server", "Open", "Chosen by", ""]
-    print_tables([Table(title, header, rows, wordy=(0, 2, 3))])
+    else:
+        print_tables([deployed_table(state, rollback)])
 
 
 @app.command()
@@ -83,26 +78,32 @@ def explore(
     conf: Conf,
     out: Include,
     upstream: Upstream = None,
-    spread: Annotated[float, typer.Option(help="How many times apart weights may be.")] = 10,
+    spread: Annotated[
+        float, typer.Option(help="The most that a server's weight is multiplied by.")
+    ] = 2,
+    seconds: Annotated[float, typer.Option(help="How long until what ran before is back.")] = 3600,
     lua: Annotated[
         bool, typer.Option("--lua", help="Redraw inside Nginx, with no reload.")
     ] = False,
     every: Annotated[int, typer.Option(help="Requests between redraws, with --lua.")] = 100,
     own_hooks: OwnHooks = False,
+    drop_stickiness: DropStickiness = False,
     as_json: Json = False,
 ) -> None:
-    """Give an upstream random weights, so that its log shows uneven loads."""
+    """Give an upstream random weights for a while, so that its log shows uneven loads."""
     check_output(out, [])
     written = harvest.nginx.explore(
-        conf, out, upstream=upstream, spread=spread, lua=lua, every=every, own_hooks=own_hooks
+        conf,
+        out,
+        upstream=upstream,
+        spread=spread,
+        seconds=seconds,
+        lua=lua,
+        every=every,
+        own_hooks=own_hooks,
+        drop_stickiness=drop_stickiness,
     )
     if as_json:
         print_json(written)
     else:
-        rows = [[server, f"{share:.1%}"] for server, share in written.get("shares", {}).items()]
-        notes = [_next_step(written["upstream"])]
-        print_tables([Table(f"Wrote {out}", ["Server", "Share"], rows, notes)])
-
-
-def _next_step(upstream: str) -> str:
-    return f"Include it in place of the upstream {upstream}, and reload Nginx."
+        print_tables([explored_table(written)])

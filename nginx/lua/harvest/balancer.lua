@@ -1,133 +1,122 @@
--- The hooks that follow each request through Nginx: a choice for each attempt, and its end.
-local ffi = require "ffi"
-local get_request = require("resty.core.base").get_request
+-- The three hooks that Nginx calls: when a worker starts, for each attempt, and for each log line.
+local get_nginx_request = require("resty.core.base").get_request
 local ngx_balancer = require "ngx.balancer"
+local Attempt = require "harvest.attempt"
+local Request = require "harvest.requests"
 local Upstream = require "harvest.upstream"
 
 local var = ngx.var
--- NGX_BUSY: Nginx answers 502, and logs "no live upstreams".
-local NO_LIVE_SERVER = -3
-local CLIENT_GAVE_UP = 499
 
--- By the address of the request, since an internal redirect wipes ngx.ctx and a subrequest shares
--- its parent's variables.
-local attempts = {}
--- A subrequest has no log phase, so its parent's releases it, from a list in $harvest_subrequests.
-local subrequests = 0
+-- Given this code, Nginx answers 502 and logs "no live upstreams".
+local NGX_BUSY = -3
+local MOST_WORKERS = 1024
+-- A count that is late only misleads a policy a little, but under max_conns it turns clients away.
+local SECONDS_BETWEEN_LOOKS = 0.1
+local SECONDS_BETWEEN_LOOKS_UNDER_MAX_CONNS = 0.01
 
 local M = {}
 
 -- For init_worker_by_lua. Unseeded, every worker would draw the same numbers.
 function M.start_worker(seed)
     local id = ngx.worker.id()
+    -- The cache manager and the cache loader have no id.
     if not id or id < 0 then return end
-    math.randomseed(seed and seed * 1024 + id or ngx.now() * 1000 + ngx.worker.pid())
-    for _, upstream in pairs(Upstream.by_name) do upstream:start_worker(id) end
-end
-
-local function request_key()
-    return tonumber(ffi.cast("uintptr_t", get_request()))
-end
-
-local function release(attempt)
-    if attempt.held then attempt.upstream:release(attempt.place) end
-    attempt.held = false
-end
-
--- The status that a server last gave this request, or false if it sent no header.
-local function status_from(address)
-    local statuses, times = var.upstream_status or "", var.upstream_header_time or ""
-    local next_status, next_time = statuses:gmatch("[%d-]+"), times:gmatch("[%d.-]+")
-    local found = ngx.status
-    for tried in (var.upstream_addr or ""):gsub(" : ", ", "):gmatch("[^, ]+") do
-        local status, time = next_status(), next_time()
-        if tried == address then found = time ~= "-" and tonumber(status) end
+    if seed then
+        math.randomseed(seed * MOST_WORKERS + id)
+    else
+        math.randomseed(ngx.now() * 1000 + ngx.worker.pid())
     end
-    return found
-end
 
--- An attempt that Nginx did not retry. It holds only a failed connection against the server.
--- The client's status may be an error page's or a stale cache's, so this asks for the server's.
-local function finish(attempt, now)
-    if not attempt.held then return end
-    release(attempt)
-    local upstream, failed, unreachable = attempt.upstream, false, false
-    if var.upstream_status ~= "200" then
-        if ngx.status == CLIENT_GAVE_UP then return end
-        local status = tonumber(var.upstream_status)
-        if not status or status >= 500 then
-            status = status_from(upstream.peers[attempt.place + 1].address)
-        end
-        failed, unreachable = not status or status >= 500, not status
-    end
-    upstream:learn(attempt.place, now - attempt.sent, failed, unreachable, now)
-end
-
-local function release_subrequests(forget)
-    for key in (var.harvest_subrequests or ""):gmatch("%d+") do
-        local attempt = attempts[tonumber(key)]
-        if attempt then
-            release(attempt)
-            if forget then attempts[tonumber(key)], subrequests = nil, subrequests - 1 end
+    local period = SECONDS_BETWEEN_LOOKS
+    for _, upstream in pairs(Upstream.by_name) do
+        upstream.peers:start_worker(id)
+        if upstream.peers.has_max_conns then
+            period = SECONDS_BETWEEN_LOOKS_UNDER_MAX_CONNS
         end
     end
+    assert(ngx.timer.every(period, Request.settle_all))
 end
 
 -- Formatting a number costs more than choosing a server.
 local DIGITS = {}
-for number = 0, 999 do DIGITS[number] = tostring(number) end
+for number = 0, 999 do
+    DIGITS[number] = tostring(number)
+end
 
-local function open_connections(servers, count)
+-- Set the variables that let the next log be learned from.
+local function log_choice(upstream, propensity)
+    local servers = upstream.policy.servers
     local text = DIGITS[servers[0].connections] or servers[0].connections
-    for i = 1, count - 1 do
-        local open = servers[i].connections
-        text = text .. "," .. (DIGITS[open] or open)
+    for place = 1, upstream.peers.count - 1 do
+        local connections = servers[place].connections
+        text = text .. "," .. (DIGITS[connections] or connections)
     end
-    return text
+    var.harvest_connections = text
+    var.harvest_propensity = DIGITS[propensity] or propensity
 end
 
--- For balancer_by_lua, which runs again on each retry and after an internal redirect.
-function M.balance(name)
-    local upstream, key, now = Upstream.by_name[name], request_key(), ngx.now()
-    local earlier, is_subrequest, tried = attempts[key], ngx.is_subrequest, nil
-    if earlier then
-        local failure = ngx_balancer.get_last_failure()
-        if failure then
-            local failed = failure == "failed"
-            release(earlier)
-            upstream:learn(earlier.place, now - earlier.sent, failed, failed, now)
-            tried = earlier.tried or {}
-            tried[earlier.place] = true
-        end
-        finish(earlier, now)
-    elseif subrequests > 0 and not is_subrequest then
-        release_subrequests(false)
-    end
+-- End what this request did before. On a retry, return the set of places that it has tried.
+local function end_earlier_attempts(request, nginx_request, now)
+    local earlier = request:take_attempt_of(nginx_request)
+    request:settle(now)
+    if not earlier then return nil end
 
-    local place, propensity = upstream:begin(tried, now)
-    if not place then return ngx.exit(NO_LIVE_SERVER) end
-    attempts[key] = { upstream = upstream, place = place, sent = now, tried = tried, held = true }
-    assert(ngx_balancer.set_current_peer(upstream.peers[place + 1].address))
-    if earlier then return end
-    if is_subrequest then
-        subrequests = subrequests + 1
-        var.harvest_subrequests = string.format("%s %d", var.harvest_subrequests, key)
+    local failure = ngx_balancer.get_last_failure()
+    if not failure then
+        -- This is an internal redirect, which may use any server again.
+        if not earlier:settle(now) then earlier:drop(now) end
+        return nil
+    end
+    earlier:retry(failure == "failed", now)
+    local tried = earlier.tried or {}
+    tried[earlier.place] = true
+    return tried
+end
+
+-- Returns whether a server was live.
+local function begin_attempt(upstream)
+    local now = ngx.now()
+    local nginx_request = get_nginx_request()
+    local request = Request.current()
+    local tried
+    if request then
+        tried = end_earlier_attempts(request, nginx_request, now)
     else
-        var.harvest_propensity = propensity == 1 and "1" or propensity
-        var.harvest_connections = open_connections(upstream.policy.servers, #upstream.peers)
+        request = Request.add(now)
+    end
+
+    local place, propensity = upstream:choose(tried, now)
+    if not place then return false end
+    if not request.has_logged_choice and not ngx.is_subrequest then
+        request.has_logged_choice = true
+        log_choice(upstream, propensity)
+    end
+    assert(ngx_balancer.set_current_peer(upstream.peers.servers[place].address))
+    request[#request + 1] = Attempt.begin(upstream, place, nginx_request, tried, now)
+    return true
+end
+
+-- For balancer_by_lua, which runs again on each retry. If this sets no server, Nginx chooses one by
+-- round robin, so no fault here costs a request.
+function M.balance(name)
+    local upstream = Upstream.by_name[name]
+    if not upstream then return end
+    local worked, outcome = pcall(begin_attempt, upstream)
+    if not worked then
+        ngx.log(ngx.ERR, "harvest: ", name, " used round robin for this request: ", outcome)
+    elseif not outcome then
+        return ngx.exit(NGX_BUSY)
     end
 end
 
--- For log_by_lua.
+-- For log_by_lua, which also runs for subrequests under `log_subrequest on`.
 function M.release()
-    local key = request_key()
-    local attempt = attempts[key]
-    if attempt then finish(attempt, ngx.now()) end
-    if subrequests == 0 then
-        attempts[key] = nil
-    elseif not ngx.is_subrequest then
-        attempts[key] = nil
-        release_subrequests(true)
+    local request = Request.current()
+    if not request then return end
+    local now = ngx.now()
+    request:settle(now)
+    if not ngx.is_subrequest then
+        request:forget(now)
     end
 end
 

@@ -1,21 +1,28 @@
 -- The Lua interpreter of balancing policies. Its twin is harvest/balancing/policy/interpreter.py.
--- Arrays of servers count from 0.
+--
+-- For each request it brings every server's features up to date, adds up the policy's terms into a
+-- score for each server, lets the rule turn scores into chances, and draws one. Arrays count from 0.
 local ffi = require "ffi"
 local read_program = require "harvest.program"
 local rules = require "harvest.rules"
 
-local exp, floor, max, min = math.exp, math.floor, math.max, math.min
+local exp = math.exp
+local floor = math.floor
+local max = math.max
+local min = math.min
 
--- As in Nginx's least_time.
-local NEW_SAMPLE_WEIGHT, BUCKET, SLOWEST_AVERAGE, SECONDS_TO_HALVE = 0.05, 0.02, 5, 11
--- As in Finagle's Peak-EWMA.
-local DECAY, UNHEARD_PENALTY = 10, 1e6
+-- These are as in Nginx's least_time.
+local NEW_SAMPLE_WEIGHT = 0.05
+local BUCKET_SECONDS = 0.02
+local SLOWEST_AVERAGE = 5
+local SECONDS_TO_HALVE = 11
+-- These are as in Finagle's Peak-EWMA.
+local DECAY_SECONDS = 10
+local UNHEARD_PENALTY = 1e6
 
--- The first is what all workers know of a server, and the second is one worker's view of it.
+-- A history is what all workers know of a server, and a server is one worker's view of it.
 ffi.cdef [[
-typedef struct {
-    double average, peak, heard_at, failures, ended_at, reported, fails, checked, accessed;
-} harvest_history;
+typedef struct { double average, peak, heard_at, failures, ended_at, reported; } harvest_history;
 typedef struct {
     union {
         struct { double connections, average_time, peak_ewma, failing, reported, work, risk, one; };
@@ -29,70 +36,119 @@ typedef struct {
 local Policy = {}
 Policy.__index = Policy
 
--- A policy file's text, for the servers with these names. Raises if it cannot be run.
+-- Make a policy of a file's text, for the servers with these names. Raises if it cannot be run.
 function Policy.new(text, names)
     local self = read_program(text, names)
-    self.servers, self.turns = ffi.new("harvest_server[?]", #names), 0
-    for i = 0, #names - 1 do self.servers[i].one = 1 end
+    self.turns = 0
+    self.servers = ffi.new("harvest_server[?]", #names)
+    for place = 0, #names - 1 do
+        self.servers[place].one = 1
+    end
     return setmetatable(self, Policy)
 end
 
--- Learn how an attempt ended.
-function Policy.observe(history, latency, failed, now)
-    local failures = history.failures * exp((history.ended_at - now) / DECAY)
-    history.failures = failures + NEW_SAMPLE_WEIGHT * ((failed and 1 or 0) - failures)
-    history.ended_at = now
-    if failed then return end
-    local average, kept = history.average, exp((history.heard_at - now) / DECAY)
+-- The share of a server's latest attempts that failed. It fades while the server is not used.
+local function failing(history, now)
+    return history.failures * exp((history.ended_at - now) / DECAY_SECONDS)
+end
+
+local function observe_latency(history, latency, now)
+    if history.average > 0 then
+        history.average = history.average + NEW_SAMPLE_WEIGHT * (latency - history.average)
+    else
+        history.average = latency
+    end
+
+    local kept = exp((history.heard_at - now) / DECAY_SECONDS)
     local peak = history.peak * kept
-    history.average = average > 0 and average + NEW_SAMPLE_WEIGHT * (latency - average) or latency
-    history.peak = latency > peak and latency or peak + latency * (1 - kept)
+    if latency > peak then
+        history.peak = latency
+    else
+        history.peak = peak + latency * (1 - kept)
+    end
     history.heard_at = now
+end
+
+-- Learn how an attempt ended. A failure's latency is left out, so that it does not pass for speed.
+function Policy.observe(history, latency, failed, now)
+    local failures = failing(history, now)
+    local sample = failed and 1 or 0
+    history.failures = failures + NEW_SAMPLE_WEIGHT * (sample - failures)
+    history.ended_at = now
+    if not failed then
+        observe_latency(history, latency, now)
+    end
 end
 
 local function read_times(server, history, now)
     local silence = now - history.heard_at
     local average = history.average * 0.5 ^ floor(silence / SECONDS_TO_HALVE)
-    server.average_time = min(floor(average / BUCKET + 1) * BUCKET, SLOWEST_AVERAGE)
-    local unheard = history.peak == 0 and server.connections > 0
-    server.peak_ewma = unheard and UNHEARD_PENALTY or history.peak * exp(-silence / DECAY)
+    local rounded_up = floor(average / BUCKET_SECONDS + 1) * BUCKET_SECONDS
+    server.average_time = min(rounded_up, SLOWEST_AVERAGE)
+    if history.peak == 0 and server.connections > 0 then
+        server.peak_ewma = UNHEARD_PENALTY
+    else
+        server.peak_ewma = history.peak * exp(-silence / DECAY_SECONDS)
+    end
 end
 
-local function score(self, histories, variables, now)
-    local servers, terms, costs = self.servers, self.terms, self.costs_of(variables)
-    for i = 0, self.count - 1 do
-        local server, history = servers[i], histories[i]
-        server.score, server.reported = 0, history.reported
-        server.work, server.risk = costs[2 * i], costs[2 * i + 1]
-        server.failing = history.failures * exp((history.ended_at - now) / DECAY)
-        if self.reads_times then read_times(server, history, now) end
+local function read_features(self, histories, variables, now)
+    local costs = self.costs_of(variables)
+    for place = 0, self.count - 1 do
+        local server = self.servers[place]
+        local history = histories[place]
+        server.score = 0
+        server.reported = history.reported
+        server.work = costs[place].work
+        server.risk = costs[place].risk
+        server.failing = failing(history, now)
+        if self.reads_times then
+            read_times(server, history, now)
+        end
     end
-    for i = 0, self.term_count - 1 do
-        local term = terms[i]
-        local server, of = servers[term.server], term.features
-        local value = term.weight * max(term.slope * server.connections - term.past, 0)
+end
+
+local function add_terms(self)
+    for index = 0, self.term_count - 1 do
+        local term = self.terms[index]
+        local server = self.servers[term.server]
         local features = server.features
-        value = value * features[of[0]] * features[of[1]] * features[of[2]] * features[of[3]]
+        local value = term.weight * max(term.slope * server.connections - term.past, 0)
+        value = value * features[term.features[0]] * features[term.features[1]]
+        value = value * features[term.features[2]] * features[term.features[3]]
         server.score = server.score + value
     end
 end
 
--- The caller has set each of self.servers' `connections` and `available`. Returns a server's
+-- Lay the chances end to end, and take the one that a draw from 0 to 1 falls in.
+local function draw_server(self, left)
+    local chosen
+    for place = 0, self.count - 1 do
+        local chance = self.servers[place].chance
+        if chance > 0 and left >= 0 then
+            chosen = place
+            left = left - chance
+        end
+    end
+    return chosen
+end
+
+-- The caller has set `connections` and `available` in each of self.servers. Returns a server's
 -- place and its propensity, or nil if the policy will use none.
 function Policy:choose(histories, variables, now, draw)
-    local servers, last = self.servers, self.count - 1
     if self.every and self.turns % self.every == 0 then
-        for i = 0, last do servers[i].factor = draw() end
+        for place = 0, self.count - 1 do
+            self.servers[place].factor = draw()
+        end
     end
     self.turns = self.turns + 1
-    score(self, histories, variables, now)
-    rules.weigh(self, variables)
 
-    local left, chosen = draw(), nil
-    for i = 0, last do
-        if servers[i].chance > 0 and left >= 0 then chosen, left = i, left - servers[i].chance end
-    end
-    return chosen, chosen and servers[chosen].chance
+    read_features(self, histories, variables, now)
+    add_terms(self)
+    rules.weigh(self, variables)
+    local place = draw_server(self, draw())
+    if not place then return nil end
+    return place, self.servers[place].chance
 end
 
 return Policy

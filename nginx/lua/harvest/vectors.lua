@@ -2,21 +2,29 @@
 local cjson = require "cjson"
 local ffi = require "ffi"
 local Policy = require "harvest.policy"
+local system = require "harvest.system"
+
+local function play(event, policy, histories)
+    local responder, latency, failed = unpack(event.ended)
+    Policy.observe(histories[responder - 1], latency, failed, event.now)
+    for position = 1, policy.count do
+        local server = policy.servers[position - 1]
+        server.connections = event.connections[position]
+        server.available = event.available[position]
+        histories[position - 1].reported = event.reported[position]
+    end
+    local function draw()
+        return table.remove(event.draws, 1)
+    end
+    return policy:choose(histories, event.variables, event.now, draw)
+end
 
 return function(policy_path, names, events_path)
-    local policy = Policy.new(assert(io.open(policy_path)):read("*a"), names)
+    local policy = Policy.new(assert(system.read_file(policy_path)), names)
     local histories = ffi.new("harvest_history[?]", #names)
     for line in io.lines(events_path) do
-        local event = cjson.decode(line)
-        local responder, latency, failed = unpack(event.ended)
-        Policy.observe(histories[responder - 1], latency, failed, event.now)
-        for i = 1, #names do
-            local server = policy.servers[i - 1]
-            server.connections, server.available = event.connections[i], event.available[i]
-            histories[i - 1].reported = event.reported[i]
-        end
-        local function draw() return table.remove(event.draws, 1) end
-        local place, propensity = policy:choose(histories, event.variables, event.now, draw)
-        io.write(string.format("%s %.17g\n", place and names[place + 1] or "none", propensity or 0))
+        local place, propensity = play(cjson.decode(line), policy, histories)
+        local name = place and names[place + 1] or "none"
+        io.write(string.format("%s %.17g\n", name, propensity or 0))
     end
 end

@@ -1,10 +1,12 @@
 """An operator's Nginx, written here by itself, with backends that answer as a test tells them."""
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -21,7 +23,7 @@ CONFIG = """
 load_module {modules}/ndk_http_module.so; load_module {modules}/ngx_http_lua_module.so;
 daemon off; pid nginx.pid; error_log stderr warn; worker_processes {workers}; {user} events {{}}
 http {{
-    client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+    {self.temp_paths}
     access_log off; proxy_http_version 1.1; proxy_set_header Connection "";
     include upstreams.conf;
     log_format mine '$msec $status $request_time "$request" "$upstream_addr" "$upstream_status" {logged}';
@@ -29,7 +31,7 @@ http {{
     server {{
         {listen}
         location / {{ content_by_lua_block {{
-            ngx.sleep(tonumber(ngx.var.arg_sleep) or 0)
+            if ngx.var.arg_sleep then ngx.sleep(tonumber(ngx.var.arg_sleep)) end
             ngx.status = tonumber(ngx.var["arg_" .. ngx.var.server_port] or ngx.var.arg_status) or 200
             ngx.print(ngx.var.server_port, " ", ngx.var.connection_requests)
         }} }}
@@ -43,6 +45,8 @@ http {{
 
 
 class Site:
+    temp_paths = "client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;"
+
     def __init__(self, testbed, folder, stack):
         self.testbed, self.folder, self.stack = testbed, folder, stack
         self.conf, self.include = folder / "nginx.conf", folder / "upstreams.conf"
@@ -72,20 +76,33 @@ class Site:
             policy, **{"conf": self.folder / "old.conf", "out": self.include} | options
         )
 
-    def check(self):
+    def test_config(self, flag="-t"):
         env = os.environ | self.testbed.programs.env
-        done = subprocess.run(
-            [*self.argv, "-t"], cwd=self.folder, env=env, capture_output=True, text=True
+        return subprocess.run(
+            [*self.argv, flag], cwd=self.folder, env=env, capture_output=True, text=True
         )
+
+    def check(self):
+        done = self.test_config()
         assert done.returncode == 0, done.stderr
         assert "[warn]" not in done.stderr
 
-    def start(self):
+    def start_stock(self):
+        """Run the block as the operator wrote it, from a file of the operator's own."""
+        text = self.conf.read_text().replace("upstreams.conf", "old.conf")
+        self.conf.write_text(re.sub(r"\$harvest_\w+", "-", text))
+        return self.start()
+
+    def adopt(self):
+        """Put the include in place of that block."""
+        self.conf.write_text(self.conf.read_text().replace("old.conf", "upstreams.conf"))
+        self.reload()
+
+    def start(self, **env):
         (self.folder / "nginx.pid").unlink(missing_ok=True)
         # The user's Nginx finds Harvest's Lua only through the include.
-        env = self.testbed.programs.env | {
-            "LUA_PATH": self.testbed.programs.env["LUA_PATH"].partition(";")[2]
-        }
+        lua_path = self.testbed.programs.env["LUA_PATH"].partition(";")[2]
+        env = self.testbed.programs.env | {"LUA_PATH": lua_path} | env
         self.nginx = self.stack.enter_context(
             self.testbed.nginx.running("nginx", self.argv, self.folder, env)
         )
@@ -112,6 +129,10 @@ class Site:
     def served_by(self, path="/", **options):
         return f"127.0.0.1:{self.ask(path, **options).text.split()[0]}"
 
+    def shares(self, requests=12):
+        """Each server's count of some requests, made one after another."""
+        return Counter(self.served_by() for _ in range(requests))
+
     def deploy(self, policy=None, **options):
         return harvest.nginx.deploy(policy, to=self.include, **options)
 
@@ -126,7 +147,17 @@ class Site:
 
 
 @pytest.fixture
-def site(testbed):
-    # Short, because a socket's path is limited.
-    with tempfile.TemporaryDirectory(prefix="my site ") as folder, ExitStack() as stack:
-        yield Site(testbed, Path(folder), stack)
+def make_site(testbed):
+    with ExitStack() as stack:
+
+        def make():
+            # Short, because a socket's path is limited.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="my site "))
+            return Site(testbed, Path(folder), stack)
+
+        yield make
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()

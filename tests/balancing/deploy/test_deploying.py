@@ -9,8 +9,8 @@ import pytest
 
 import harvest
 from harvest import InputError, RunError
-from harvest.balancing.deploy.control import _ask, _locked
-from harvest.balancing.deploy.include import LuaFolder
+from harvest.balancing.deploy.balancer_socket import ask
+from harvest.balancing.deploy.folder import LuaFolder
 from harvest.balancing.log.nginx_config import read_config
 from harvest.balancing.policy.format import BalancingPolicy
 
@@ -32,9 +32,6 @@ def serving(site):
 
 def test_swap_and_rollback_reach_every_worker_and_outlast_a_reload(site, command):
     site.run(f"only:{site.a}", workers=3)
-    assert "only one policy" in command.refusal(
-        "nginx", "deploy", "--to", site.include, "--rollback"
-    )
     assert "is swapped" in command("nginx", "deploy", f"only:{site.b}", "--to", site.include).stdout
     assert serving(site) == {site.b}
     assert not site.deploy(f"only:{site.b}")["changed"]
@@ -47,10 +44,9 @@ def test_swap_and_rollback_reach_every_worker_and_outlast_a_reload(site, command
 def test_a_bad_policy_never_replaces_a_good_one(site):
     site.run(f"only:{site.a}").deploy(f"only:{site.b}")
     folder = LuaFolder.beside(site.include)
-    with _locked(folder.socket.parent) as control:
-        for text in BAD_POLICIES:
-            with pytest.raises(RunError, match="refused"):
-                _ask(control, folder, "app", text)
+    for text in BAD_POLICIES:
+        with pytest.raises(RunError, match="refused"):
+            ask(folder, "app", text)
     with pytest.raises(InputError, match="for the servers elsewhere"):
         site.deploy(BalancingPolicy(servers=["elsewhere"], score=[], rule={"kind": "lowest"}))
     assert serving(site) == {site.b}
@@ -91,7 +87,7 @@ def test_a_stock_export_keeps_the_blocks_other_settings_and_needs_no_lua(site, c
     written = command.json("nginx", "export", f"least_conn:{site.a}=5,{site.c}=0", *arguments)
     assert written["block"] == [
         f"server {site.a} weight=5 max_fails=3;", f"server {site.b} weight=2;", f"server {site.c} down;",
-        "least_conn;", "keepalive 4;", "zone app_upstream 536k;",
+        "least_conn;", "keepalive 4;",
     ]  # fmt: skip
     assert "lua" not in site.include.read_text()
     site.check()

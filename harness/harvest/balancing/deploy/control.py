@@ -1,25 +1,38 @@
-"""Swaps the policy of a running Lua balancer, over its private socket."""
+"""`harvest nginx deploy`: swaps the policy of a running Lua balancer, or goes back one change."""
 
-import fcntl
 import json
-import os
-import socket
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-from harvest.balancing.deploy.export import Spec, policy_for
-from harvest.balancing.deploy.include import LuaFolder, read_include
+from harvest.balancing.deploy.balancer_socket import (
+    BalancerState,
+    NotRunningError,
+    ServerState,
+    ask,
+)
+from harvest.balancing.deploy.blocks import LUA
+from harvest.balancing.deploy.change import Change, changing, locked
+from harvest.balancing.deploy.folder import LuaFolder, read_if_there
+from harvest.balancing.deploy.include import Include
+from harvest.balancing.deploy.policies import Spec, equivalent_policy, policy_for
 from harvest.balancing.policy.format import BalancingPolicy
 from harvest.balancing.policy.programs import known_servers
-from harvest.core.errors import InputError, RunError
-from harvest.core.files import write_whole
+from harvest.core.errors import InputError
+from harvest.core.files import write_together
 
-SECONDS_TO_ANSWER = 10
-# As in the control server's client_max_body_size.
-MOST_POLICY_BYTES = 4 << 20
+
+class Deployed(TypedDict):
+    """What runs after a deployment.
+
+    With `needs_reload`, only the files have changed, so there is no `policy` and no `servers`.
+    """
+
+    upstream: str
+    changed: bool
+    needs_reload: bool
+    policy: dict[str, object] | None
+    servers: list[ServerState]
+    exploration_ends: int | None
 
 
 def deploy(
@@ -28,81 +41,142 @@ def deploy(
     to: str | Path,
     upstream: str | None = None,
     rollback: bool = False,
-) -> dict[str, Any]:
+) -> Deployed:
     """Swap the policy of the Nginx that runs the include `to`, or go back to the one before.
 
     With neither, only report its state. A swap outlasts reloads and restarts.
     """
-    blocks = {name: b for name, b in read_include(Path(to)).items() if b.method == "lua"}
-    if not blocks:
-        raise InputError(f"{to} has no Lua balancer. Export with --lua, and reload Nginx.")
-    name = upstream or (next(iter(blocks)) if len(blocks) == 1 else "")
-    if name not in blocks:
-        raise InputError(f"Give --upstream one of those in {to}: {', '.join(blocks)}.")
     if policy is not None and rollback:
         raise InputError("Give a policy or --rollback, not both.")
-    folder = LuaFolder.beside(Path(to))
+    include = Include.read(Path(to))
+    name = _choose_upstream(include, upstream, rollback)
     if rollback:
-        if not folder.previous(name).exists():
-            raise InputError(f"The upstream {name} has had only one policy, so none to go back to.")
-        policy = folder.previous(name)
-    return swap(folder, name, None if policy is None else policy_for(policy, blocks[name].weights))
+        with changing(Path(to)) as change:
+            return _roll_back(change, name)
+    if policy is None:
+        return _report(name, ask(include.folder, name), changed=False)
+    with locked(include.path.resolve().parent):
+        return swap(include.folder, name, policy_for(policy, include.blocks[name].weights_when_up))
 
 
-def swap(folder: LuaFolder, upstream: str, policy: BalancingPolicy | None) -> dict[str, Any]:
+def _choose_upstream(include: Include, name: str | None, rollback: bool) -> str:
+    in_lua = [block.name for block in include.blocks.values() if block.method == LUA]
+    names = list(include.blocks) if rollback else in_lua
+    if not names:
+        raise InputError(
+            f"{include.path} has no Lua balancer. Export with --lua, and reload Nginx."
+        )
+    if not name and len(names) == 1:
+        return names[0]
+    if name is None or name not in names:
+        raise InputError(f"Give --upstream one of those in {include.path}: {', '.join(names)}.")
+    return name
+
+
+def swap(folder: LuaFolder, upstream: str, policy: BalancingPolicy) -> Deployed:
+    """Run a policy at once, and keep the one that it replaces for a rollback."""
+    before = ask(folder, upstream)
+    known_servers(policy, [server["server"] for server in before.servers])
+    replaced = read_if_there(folder.policy(upstream)) if before.exploration_ends else before.policy
+    after = _run_and_store(folder, upstream, before, policy.text(), replaced)
+    return _report(upstream, after, changed=after.policy != before.policy)
+
+
+def _run_and_store(
+    folder: LuaFolder, upstream: str, before: BalancerState, policy: str, replaced: str | None
+) -> BalancerState:
     """Nginx is asked first, so the files never hold a policy that it refused."""
-    with _locked(folder.socket.parent) as control:
-        state = before = _ask(control, folder, upstream)
-        if policy:
-            known_servers(policy, [server["server"] for server in state["servers"]])
-            if len(text := policy.text()) > MOST_POLICY_BYTES:
-                raise InputError("The policy is over 4 MB, which is the balancer's limit.")
-            state = _ask(control, folder, upstream, text)
-            try:
-                if text != before["policy"]:
-                    write_whole(folder.previous(upstream), before["policy"])
-                write_whole(folder.policy(upstream), text)
-            except OSError:
-                _ask(control, folder, upstream, before["policy"])
-                raise
-    running = json.loads(state["policy"])
-    for server in state["servers"]:
-        server["known"] = server["server"] in running.get("servers", [server["server"]])
-    changed = state["policy"] != before["policy"]
-    return {
-        "upstream": upstream,
-        "changed": changed,
-        "policy": running,
-        "servers": state["servers"],
-    }
-
-
-@contextmanager
-def _locked(directory: Path) -> Iterator[int]:
-    handle = os.open(directory, os.O_RDONLY)
+    after = ask(folder, upstream, policy)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield handle
-    finally:
-        os.close(handle)
+        _store(folder, upstream, policy, replaced)
+    except OSError:
+        # An exploration that was put back would never end.
+        standing = replaced if before.exploration_ends else before.policy
+        ask(folder, upstream, standing)
+        raise
+    return after
 
 
-def _ask(control: int, folder: LuaFolder, upstream: str, policy: str | None = None) -> Any:
-    with closing(HTTPConnection("localhost")) as connection:
-        connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.settimeout(SECONDS_TO_ANSWER)
-        try:
-            # By the open folder, since a socket's path may have only 107 bytes.
-            connection.sock.connect(f"/proc/self/fd/{control}/{folder.socket.name}")
-            method, body = ("PUT", policy.encode()) if policy else ("GET", None)
-            connection.request(method, f"/policy?upstream={upstream}", body)
-            response = connection.getresponse()
-            answer = response.read().decode(errors="replace")
-        except (OSError, HTTPException) as error:
-            raise RunError(
-                f"Nginx does not answer at {folder.socket} ({getattr(error, 'strerror', error)}). "
-                "Include the exported file in its config, and start or reload it."
-            ) from None
-    if response.status != 200:
-        raise RunError(f"Nginx refused, and its policy is as it was: {answer[:300]}.")
-    return json.loads(answer)
+def _store(folder: LuaFolder, upstream: str, policy: str, replaced: str | None) -> None:
+    files = {}
+    if replaced and replaced != policy:
+        files[folder.previous(upstream)] = replaced
+    if read_if_there(folder.policy(upstream)) != policy:
+        files[folder.policy(upstream)] = policy
+    write_together(files)
+    folder.exploration(upstream).unlink(missing_ok=True)
+
+
+def _roll_back(change: Change, name: str) -> Deployed:
+    """Undo the latest change: an exploration, or else a swap, or else an export."""
+    include = change.include
+    block = include.blocks[name]
+    if name in include.history.exploring:
+        end_exploration(change, name)
+        return _awaiting_reload(name)
+    if block.method == LUA and (deployed := _roll_back_policy(include, name)):
+        return deployed
+    if name not in include.history.before:
+        raise InputError(f"The upstream {name} has had only one policy, so none to go back to.")
+    change.put(include.history.before[name].apply(block), in_place_of=block)
+    # The way back is now to this block, and not to an older policy.
+    change.files[include.folder.previous(name)] = None
+    change.commit()
+    return _awaiting_reload(name)
+
+
+def _roll_back_policy(include: Include, name: str) -> Deployed | None:
+    """Go back to the Lua balancer's earlier policy. Returns None if the block must change."""
+    folder = include.folder
+    stored = read_if_there(folder.policy(name))
+    target = stored if folder.is_exploring(name) else read_if_there(folder.previous(name))
+    if target is None or (target == stored and not folder.is_exploring(name)):
+        return None
+    try:
+        before = ask(folder, name)
+    except NotRunningError:
+        # A first rollout may have failed for want of Lua, and then only the stock block will do.
+        if target == _stock_policy_before(include, name):
+            return None
+        _store(folder, name, target, replaced=stored)
+        return _awaiting_reload(name)
+    return _report(name, _run_and_store(folder, name, before, target, stored), changed=True)
+
+
+def _stock_policy_before(include: Include, name: str) -> str | None:
+    undo = include.history.before.get(name)
+    block = include.blocks[name]
+    policy = equivalent_policy(undo.apply(block), block) if undo else None
+    return policy.text() if policy else None
+
+
+def end_exploration(change: Change, name: str) -> None:
+    """Put a block back as it was before it was explored."""
+    block = change.include.standing_block(name)
+    change.put(block, in_place_of=block)
+    change.commit()
+
+
+def _report(upstream: str, state: BalancerState, changed: bool) -> Deployed:
+    policy = json.loads(state.policy)
+    for server in state.servers:
+        server["known"] = "servers" not in policy or server["server"] in policy["servers"]
+    return Deployed(
+        upstream=upstream,
+        changed=changed,
+        needs_reload=False,
+        policy=policy,
+        servers=state.servers,
+        exploration_ends=state.exploration_ends,
+    )
+
+
+def _awaiting_reload(upstream: str) -> Deployed:
+    return Deployed(
+        upstream=upstream,
+        changed=True,
+        needs_reload=True,
+        policy=None,
+        servers=[],
+        exploration_ends=None,
+    )

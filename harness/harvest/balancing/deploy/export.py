@@ -1,18 +1,36 @@
-"""A balancing policy as config for a user's own Nginx."""
+"""`harvest nginx export`: a balancing policy as config for a user's own Nginx."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
-from harvest.balancing.deploy.blocks import DIRECTIVES, Block, rewrite
-from harvest.balancing.deploy.include import LuaFolder, write_include
-from harvest.balancing.log.nginx_config import Upstream, drops_hashing, read_config
+from harvest.balancing.deploy.balancer_socket import ask
+from harvest.balancing.deploy.blocks import LUA, Block
+from harvest.balancing.deploy.change import Change, changing
+from harvest.balancing.deploy.folder import LuaFolder, read_if_there
+from harvest.balancing.deploy.policies import (
+    Spec,
+    check_stickiness,
+    equivalent_policy,
+    policy_for,
+    stock_block,
+)
+from harvest.balancing.log.nginx_config import Upstream, read_config
 from harvest.balancing.policy.format import BalancingPolicy
 from harvest.balancing.policy.programs import known_servers
-from harvest.balancing.policy.specs import balancing_spec, spec_weights
-from harvest.core.errors import InputError
+from harvest.core.errors import RunError
 
-Spec = str | Path | BalancingPolicy
+
+class Exported(TypedDict):
+    """What an export wrote. The last three keys are for the Lua balancer."""
+
+    upstream: str
+    include: str
+    method: str
+    block: list[str]
+    notes: list[str]
+    lua: NotRequired[str]
+    socket: NotRequired[str]
+    unknown_servers: NotRequired[list[str]]
 
 
 def export(
@@ -23,58 +41,84 @@ def export(
     upstream: str | None = None,
     lua: bool | None = None,
     own_hooks: bool = False,
-) -> dict[str, Any]:
+    drop_stickiness: bool = False,
+) -> Exported:
     """Write an include that takes the place of an upstream block.
 
     With `lua` false it holds the best stock directive and weights, and with `lua` true the Lua
     balancer. By default it uses Lua only for a policy that stock Nginx does not have.
     """
-    config, out = read_config(conf), Path(out)
+    config = read_config(conf)
     group = config.upstream(upstream, conf)
-    block = None if lua else _stock_block(policy, group, or_nearest=lua is False)
-    written: dict[str, Any] = {"upstream": group.name, "include": str(out)}
-    notes = [drops_hashing(group)] * bool(group.hash_key)
-    if block:
-        block = block if config.workers == 1 and not config.is_fragment else block.sharing_counts()
-        write_include(out, "export", config, block, own_hooks=own_hooks)
+    with changing(Path(out), config) as change:
+        source = change.source_block(group)
+        running = change.running_block(group)
+        check_stickiness(source, drop_stickiness)
+        check_stickiness(running, drop_stickiness)
+
+        block = None if lua else stock_block(policy, source, or_nearest=lua is False)
+        lua_policy = None
+        if block is None:
+            block = source.with_method(LUA)
+            lua_policy = policy_for(policy, block.weights_when_up)
+            set_policy(change, block, lua_policy, running)
+        change.put(block, in_place_of=running)
+        change.choose_hooks(own_hooks)
+        change.commit()
+
+    written = Exported(
+        upstream=block.name,
+        include=str(out),
+        method=block.method,
+        block=list(block.lines()),
+        notes=change.notes,
+    )
+    if lua_policy:
+        _describe_lua(written, change, block, lua_policy)
+    return written
+
+
+def set_policy(change: Change, block: Block, policy: BalancingPolicy, running: Block) -> None:
+    """Give a Lua block its policy's file, and keep what is `running` today for a rollback."""
+    folder = change.include.folder
+    name = running.name
+    if running.method == LUA:
+        candidates = [_running_policy(folder, name), read_if_there(folder.previous(name))]
     else:
-        block = rewrite(group, "lua")
-        file, folder = policy_for(policy, block.weights), LuaFolder.beside(out)
-        write_include(out, "export", config, block, file, own_hooks)
-        unknown = sorted(set(block.weights) - set(known_servers(file, list(block.weights))))
-        written |= {"lua": str(folder.path), "socket": str(folder.socket)}
-        written |= {"unknown_servers": unknown}
-        notes += [
-            f"The policy does not know {name}: least connections applies." for name in unknown
-        ]
-        notes.append("It needs Nginx's Lua module, and lua-cjson.")
-    return written | {"method": block.method, "block": list(block.lines()), "notes": notes}
+        equivalent = equivalent_policy(running, block)
+        candidates = [equivalent.text() if equivalent else None]
+    different = [text for text in candidates if text and text != policy.text()]
+    change.files[folder.previous(name)] = different[0] if different else None
+    change.files[folder.policy(name)] = policy.text()
 
 
-def policy_for(policy: Spec, weights: Mapping[str, float]) -> BalancingPolicy:
-    """Raises if it is for other servers."""
-    if not isinstance(policy, BalancingPolicy):
-        policy = balancing_spec(str(policy), weights)[0]
-    known_servers(policy, list(weights))
-    return policy
+def _running_policy(folder: LuaFolder, upstream: str) -> str | None:
+    """The file may be an export that was never loaded, so Nginx is asked first."""
+    stored = read_if_there(folder.policy(upstream))
+    try:
+        state = ask(folder, upstream)
+    except RunError:
+        return stored
+    return stored if state.exploration_ends else state.policy
 
 
-def _stock_block(policy: Spec, group: Upstream, or_nearest: bool) -> Block | None:
-    name = policy.partition(":")[0] if isinstance(policy, str) else ""
-    # Only Nginx 1.31 and later have least_time.
-    if name in (*DIRECTIVES, "only") and (
-        name != "least_time" or or_nearest or group.method == name
-    ):
-        block = rewrite(group, "round_robin" if name == "only" else name)
-        policy_for(policy, block.weights)
-        return block.weighted(spec_weights(str(policy), block.weights))
-    file = policy if isinstance(policy, BalancingPolicy) else None
-    file = file or balancing_spec(str(policy), rewrite(group, "round_robin").weights)[0]
-    if file.stock and (or_nearest or file.is_stock):
-        return rewrite(group, file.stock.method).weighted(file.stock.weights)
-    if or_nearest:
-        raise InputError(
-            "Stock Nginx does not have this policy, and it names no stock alternative. "
-            "Leave out --stock, or give a file from `harvest nginx train`."
+def _describe_lua(written: Exported, change: Change, block: Block, policy: BalancingPolicy) -> None:
+    folder = change.include.folder
+    unknown = sorted(set(block.addresses) - set(known_servers(policy, block.addresses)))
+    written["lua"] = str(folder.path)
+    written["socket"] = str(folder.socket)
+    written["unknown_servers"] = unknown
+    for address in unknown:
+        written["notes"].append(f"The policy does not know {address}: least connections applies.")
+    written["notes"] += lua_notes(change.surroundings.config.upstreams.get(block.name))
+
+
+def lua_notes(upstream: Upstream | None) -> list[str]:
+    """What the Lua balancer needs and costs on an upstream."""
+    notes = ["It needs Nginx's Lua module, and lua-cjson."]
+    if upstream and upstream.resumes_tls:
+        notes.append(
+            "Under Lua, Nginx cannot resume TLS sessions with these servers, so each new "
+            "connection takes a full handshake. `keepalive` in the block makes those rare."
         )
-    return None
+    return notes

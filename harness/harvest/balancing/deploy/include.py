@@ -1,131 +1,143 @@
-"""The file that a user's Nginx includes in place of upstream blocks, and the folder beside it."""
+"""The file that a user's Nginx includes in place of upstream blocks.
 
-import json
+Its last line is a comment that says what each block was before. So one rename replaces both the
+blocks and the way back from them.
+"""
+
 import re
-import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from harvest.balancing.deploy.blocks import Block, rewrite
-from harvest.balancing.log.nginx_config import NginxConfig, read_config
-from harvest.balancing.policy.format import BalancingPolicy
+from pydantic import BaseModel, ValidationError
+
+from harvest.balancing.deploy.blocks import LUA, Block, Undo
+from harvest.balancing.deploy.folder import LuaFolder, worker_hooks
+from harvest.balancing.log.nginx_config import read_config
 from harvest.core.errors import InputError
-from harvest.core.files import write_whole
-from harvest.core.services import SERVICES, render
+from harvest.core.services import render
 
 MARK = "# Written by `harvest nginx "
-LONGEST_SOCKET_PATH = 107
+HEADER = (
+    f"{MARK}export` or `explore`. Include it in place of the upstream blocks below.\n"
+    "# You may edit the `server` lines, and reload. Keep the file at this path.\n"
+)
+HISTORY_MARK = "# For `harvest nginx deploy --rollback`: "
+_PROPENSITY = re.compile(r"^(map \$upstream_addr|geo) \$harvest_propensity \{[^}]*\}\n", re.M)
+
+
+class TimedChange(BaseModel):
+    """A change to a block that is to be undone at `ends`, in seconds since the epoch."""
+
+    ends: int
+    undo: Undo
+
+
+class History(BaseModel):
+    """What an include remembers of earlier exports, by upstream."""
+
+    before: dict[str, Undo] = {}
+    exploring: dict[str, TimedChange] = {}
+    own_hooks: bool = False
 
 
 @dataclass(frozen=True)
-class LuaFolder:
+class LuaSetup:
+    """How an http block starts the balancer: the file with its `code`, its hooks and its socket."""
+
+    code: Path | None
+    hooks: Mapping[str, str]
+    socket: Path | None
+
+
+@dataclass
+class Include:
+    """An include's blocks by name, and its history."""
+
     path: Path
+    blocks: dict[str, Block] = field(default_factory=dict)
+    history: History = field(default_factory=History)
 
     @classmethod
-    def beside(cls, include: Path) -> "LuaFolder":
-        return cls(include.resolve().with_name(f"{include.stem}-lua"))
+    def read(cls, path: Path) -> "Include":
+        """Read an include. Raises if it is not one that Harvest wrote."""
+        config = read_config(path)
+        if not is_include(path):
+            raise InputError(f"{path} exists, and Harvest did not write it. Give another file.")
+        blocks = {name: Block.of(upstream) for name, upstream in config.upstreams.items()}
+        include = cls(path, blocks, _read_history(path))
+        if include.uses_lua:
+            names = [directive["directive"] for directive in config.directives()]
+            include.history.own_hooks = "log_by_lua_block" not in names
+        return include
 
     @property
-    def socket(self) -> Path:
-        return self.path / "control" / "socket"
+    def folder(self) -> LuaFolder:
+        return LuaFolder.beside(self.path)
 
-    def policy(self, upstream: str) -> Path:
-        return self.path / f"{upstream}.json"
+    @property
+    def uses_lua(self) -> bool:
+        return any(block.method == LUA for block in self.blocks.values())
 
-    def previous(self, upstream: str) -> Path:
-        return self.path / f"{upstream}.json.previous"
+    def standing_block(self, name: str) -> Block:
+        """A block as it is when it is not being explored."""
+        if name in self.history.exploring:
+            return self.history.exploring[name].undo.apply(self.blocks[name])
+        return self.blocks[name]
 
-    def hooks(self, seed: int | None = None) -> dict[str, str]:
-        """The call that the balancer needs in each of three Lua directives."""
-        start = json.dumps(str(self.path / "start.lua"), ensure_ascii=False)
-        given = "" if seed is None else seed
-        return {
-            "init_by_lua": f"dofile({start})",
-            "init_worker_by_lua": f'require("harvest.balancer").start_worker({given})',
-            "log_by_lua": 'require("harvest.balancer").release()',
-        }
-
-
-def upstreams_text(blocks: Sequence[Block], hooks: Mapping[str, str], socket: Path | None) -> str:
-    shares = {
-        f"~^{re.escape(server.address)}($|[, ])": weight / sum(block.weights.values())
-        for block in blocks
-        if block.method == "random"
-        for server, weight in zip(block.servers, block.weights.values(), strict=True)
-        if weight
-    }
-    lua = any(block.method == "lua" for block in blocks)
-    values = {"blocks": blocks, "shares": shares.items(), "hooks": hooks, "socket": socket}
-    return render("upstreams.conf.j2", lua=lua, **values)
+    def text(self, shares: Mapping[str, float]) -> str:
+        """Return the file's text, with these `shares` for $harvest_propensity."""
+        lua = None
+        if self.uses_lua:
+            hooks = {} if self.history.own_hooks else worker_hooks()
+            lua = LuaSetup(self.folder.code, hooks, self.folder.socket)
+        body = upstreams_text(list(self.blocks.values()), shares, lua)
+        return f"{HEADER}{body}\n{HISTORY_MARK}{self.history.model_dump_json()}\n"
 
 
-def write_include(
-    out: Path,
-    command: str,
-    config: NginxConfig,
-    block: Block,
-    policy: BalancingPolicy | None = None,
-    own_hooks: bool = False,
-) -> None:
-    """Put a block in the include, beside those of other upstreams. Lua runs a `policy`."""
-    blocks, folder = _other_blocks(out, config) | {block.name: block}, LuaFolder.beside(out)
-    if lua := [name for name, block in blocks.items() if block.method == "lua"]:
-        _check_place(folder, config, own_hooks)
-        shutil.copytree(SERVICES / "nginx/lua", folder.path, dirs_exist_ok=True)
-        folder.socket.parent.mkdir(mode=0o700, exist_ok=True)
-        if policy:
-            if folder.policy(block.name).exists():
-                shutil.copyfile(folder.policy(block.name), folder.previous(block.name))
-            write_whole(folder.policy(block.name), policy.text())
-        start = render(
-            "start.lua.j2",
-            blocks=blocks.values(),
-            policy_files={name: folder.policy(name) for name in lua},
-            folder=str(folder.path),
-            socket=folder.socket,
-        )
-        write_whole(folder.path / "start.lua", start)
-    text = upstreams_text(list(blocks.values()), {} if own_hooks else folder.hooks(), folder.socket)
-    write_whole(out, f"{MARK}{command}`. Include it in place of the upstream blocks below.\n{text}")
+def is_include(path: Path) -> bool:
+    """Whether this is a file that Harvest wrote, and may write again."""
+    try:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            return file.read(len(MARK)) == MARK
+    except OSError:
+        return False
 
 
-def read_include(path: Path) -> dict[str, Block]:
-    upstreams = read_config(path).upstreams
-    if not path.read_text("utf-8", "replace").startswith(MARK):
-        raise InputError(f"{path} exists, and Harvest did not write it. Give another file.")
-    return {name: rewrite(upstream, upstream.method) for name, upstream in upstreams.items()}
+def _read_history(path: Path) -> History:
+    text = path.read_text("utf-8", "replace")
+    line = text.partition(f"\n{HISTORY_MARK}")[2].partition("\n")[0]
+    try:
+        return History.model_validate_json(line or "{}")
+    except ValidationError:
+        raise InputError(f"The last comment in {path} is damaged. Delete that line.") from None
 
 
-def _other_blocks(out: Path, config: NginxConfig) -> dict[str, Block]:
-    """One that the config now has in another form has been moved back out of the include."""
-    if not out.exists():
-        return {}
-    blocks, here = read_include(out), read_config(out).upstreams
-    return {
-        name: block
-        for name, block in blocks.items()
-        if config.upstreams.get(name, here[name]).directives == here[name].directives
-    }
+def upstreams_text(
+    blocks: Sequence[Block], shares: Mapping[str, float], lua: LuaSetup | None
+) -> str:
+    """Return upstream blocks, with the variables and the Lua directives that they need."""
+    return render("upstreams.conf.j2", blocks=blocks, shares=shares, lua=lua)
 
 
-def _check_place(folder: LuaFolder, config: NginxConfig, own_hooks: bool) -> None:
-    if len(bytes(folder.socket)) > LONGEST_SOCKET_PATH or re.search(
-        "[?;\0-\x1f]", str(folder.path)
-    ):
-        raise InputError(
-            f"Nginx could not use {folder.socket}. Give an --out with a shorter, plainer path."
-        )
-    for directive in config.directives():
-        hook = directive["directive"]
-        if not re.match("(init|init_worker|log)_by_lua", hook):
-            continue
-        code = directive["args"][0].strip()
-        ours = code.startswith('require("harvest.balancer")') or str(folder.path) in code
-        if not ours and not own_hooks:
-            calls = "; ".join(f"{call} in {name}" for name, call in folder.hooks().items())
-            raise InputError(
-                f"The config has its own {hook}, and Nginx runs only one. If an earlier export "
-                f"wrote it, give that file as --out. Otherwise give --own-hooks, and call {calls} "
-                "(in every one, and in the http block's)."
-            )
+def random_shares(blocks: Iterable[Block]) -> dict[str, float]:
+    """Return each server's chance under stock `random`, by a pattern for $upstream_addr.
+
+    That variable does not name the upstream, so a server that is in two gets no figure.
+    """
+    blocks = list(blocks)
+    upstreams_by_address = Counter(address for block in blocks for address in block.weights)
+    shares = {}
+    for block in blocks:
+        total = sum(block.weights.values())
+        for address, weight in block.weights.items():
+            if block.method == "random" and weight and upstreams_by_address[address] == 1:
+                shares[f"~^{re.escape(address)}($|[, ])"] = weight / total
+    return shares
+
+
+def with_shares(text: str, shares: Mapping[str, float]) -> str:
+    """Return an include's text with other shares for $harvest_propensity."""
+    declaration = render("propensity.conf.j2", shares=shares)
+    return _PROPENSITY.sub(lambda _: declaration, text)

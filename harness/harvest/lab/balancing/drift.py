@@ -12,7 +12,7 @@ import polars as pl
 from matplotlib.axes import Axes
 
 from harvest.balancing.deploy.control import swap
-from harvest.balancing.deploy.include import LuaFolder
+from harvest.balancing.deploy.folder import LuaFolder
 from harvest.balancing.learn.training import train_balancer
 from harvest.core.errors import HarvestError
 from harvest.core.intervals import mean_interval

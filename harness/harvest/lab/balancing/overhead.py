@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from harvest.balancing.deploy.balancer_socket import ask
 from harvest.balancing.deploy.control import swap
-from harvest.balancing.deploy.include import LuaFolder
+from harvest.balancing.deploy.folder import LuaFolder
 from harvest.balancing.policy import catalogue
 from harvest.balancing.policy.format import BalancingPolicy
 from harvest.core.errors import RunError
@@ -72,7 +73,7 @@ def _swap_under_load(
             time.sleep(0.005)
         outcome = _outcome(wrk)
     time.sleep(0.2)
-    leaked = sum(abs(server["connections"]) for server in swap(lua, "group0", None)["servers"])
+    leaked = sum(abs(server["connections"]) for server in ask(lua, "group0").servers)
     return outcome | {"swaps": swaps, "leaked": leaked}
 
 

@@ -1,4 +1,4 @@
-"""Starting Nginx and the backends, each in a folder of its own."""
+"""Starts Nginx and the backends, each in a folder of its own."""
 
 import gzip
 import json
@@ -10,12 +10,12 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from harvest.balancing.deploy.blocks import Block
-from harvest.balancing.deploy.export import policy_for
-from harvest.balancing.deploy.include import LuaFolder, upstreams_text
-from harvest.balancing.log.nginx_config import read_server
+from harvest.balancing.deploy.blocks import LUA, Block, ServerLine
+from harvest.balancing.deploy.folder import LuaFolder, worker_hooks
+from harvest.balancing.deploy.include import LuaSetup, random_shares, upstreams_text
 from harvest.balancing.policy.format import BalancingPolicy
-from harvest.balancing.policy.specs import spec_weights
+from harvest.balancing.policy.programs import known_servers
+from harvest.balancing.policy.specs import ONLY, balancing_spec, spec_name, spec_weights
 from harvest.core.services import render
 from harvest.lab.balancing.scenario import Proxy
 from harvest.lab.runtime.processes import Process, free_port
@@ -23,7 +23,13 @@ from harvest.lab.runtime.testbed import Testbed
 
 # Debian's Nginx is older than least_time.
 STOCK: tuple[str, ...] = ("round_robin", "random", "only", "least_conn", "random_two")
-KEEPALIVE = ("keepalive 32", "keepalive_timeout 1h")
+KEEPALIVE = ("keepalive 32;", "keepalive_timeout 1h;")
+# All groups run this group's policy file, which knows their servers as 1, 2 and so on.
+FIRST_GROUP = "group0"
+START_BALANCER = (
+    'require("harvest.start")({ include = "nginx.conf", folder = ".", '
+    f'one_policy = "{FIRST_GROUP}", by_position = true }})'
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ UNTUNED = Tuning()
 def backends(
     testbed: Testbed, folder: Path, servers: Sequence[Mapping[str, object]]
 ) -> Iterator[tuple[Process, list[int]]]:
-    """Yields the process and each server's port."""
+    """Run the timer-driven backends. Yields the process and each server's port."""
     (folder / "backends.json").write_text(json.dumps(servers))
     argv = [testbed.programs.python, testbed.programs.backends / "server.py", "backends.json"]
     with testbed.backends.running("backends", argv, folder, {}) as process:
@@ -53,7 +59,7 @@ def backends(
 def gunicorn(
     testbed: Testbed, folder: Path, name: str, workers: int, work: float
 ) -> Iterator[tuple[Process, int]]:
-    """The WSGI application. Yields the process and its port."""
+    """Run the WSGI application. Yields the process and its port."""
     programs = testbed.programs
     argv = [programs.python, "-m", "gunicorn", "--bind=127.0.0.1:0", f"--workers={workers}", "shop"]
     env = {"PYTHONPATH": str(programs.backends), "WORK": str(work), "HOME": str(folder)}
@@ -65,6 +71,7 @@ def gunicorn(
 def nginx(
     testbed: Testbed, folder: Path, template: str, **values: object
 ) -> AbstractContextManager[Process]:
+    """Run Nginx in a folder, with the config that a template gives."""
     programs = testbed.programs
     config = render(
         template, as_root=os.getuid() == 0, modules=str(programs.nginx_modules), **values
@@ -85,30 +92,25 @@ def proxy(
     stock: Sequence[str] = STOCK,
     tuning: Tuning = UNTUNED,
 ) -> Iterator[tuple[Process, int]]:
-    """Nginx, sending /groupN/ to the Nth group of ports. Yields the process and its port.
+    """Run Nginx, sending /groupN/ to the Nth group of ports. Yields the process and its port.
 
     The truth about the `stock` policies comes from Nginx's own implementations.
     """
     folder.mkdir()
-    port, options = free_port(), options or Proxy()
-    name = policy.partition(":")[0] if isinstance(policy, str) else ""
-    method = "lua" if name not in stock else "round_robin" if name == "only" else name
+    port = free_port()
+    options = options or Proxy()
     parameters = tuning.parameters or (f"max_fails={options.max_fails}",)
-    blocks = [_block(f"group{n}", method, ports, parameters) for n, ports in enumerate(groups)]
-    weights, lua = blocks[0].weights, LuaFolder(Path())
-    socket = lua.socket if options.swaps else None
-    if method == "lua":
-        file = policy_for(policy, weights)
-        file.save(folder / lua.policy("group0"))
-        files = {block.name: lua.policy("group0") for block in blocks}
-        start = render("start.lua.j2", blocks=blocks, policy_files=files, folder=".", socket=socket)
-        (folder / "start.lua").write_text(start)
+    blocks = [_block(f"group{n}", ports, parameters) for n, ports in enumerate(groups)]
+    if isinstance(policy, str) and spec_name(policy) in stock:
+        lua = None
+        blocks = [_under_stock_policy(block, policy) for block in blocks]
     else:
-        blocks = [block.weighted(spec_weights(str(policy), weights)) for block in blocks]
+        lua = _set_up_lua(folder, policy, len(groups[0]), seed, options.swaps)
+        blocks = [block.with_method(LUA) for block in blocks]
     values = {
-        "upstreams": upstreams_text(blocks, lua.hooks(seed), socket),
+        "upstreams": upstreams_text(blocks, random_shares(blocks), lua),
         "groups": [block.name for block in blocks],
-        "lua": method == "lua",
+        "lua": lua is not None,
         "location": tuning.location,
     }
     with nginx(testbed, folder, "proxy.conf.j2", port=port, options=options, **values) as process:
@@ -119,12 +121,40 @@ def proxy(
     compress(folder / "access.log")
 
 
-def _block(name: str, method: str, ports: Sequence[int], parameters: tuple[str, ...]) -> Block:
-    peers = tuple(read_server(f"127.0.0.1:{port}", *parameters) for port in ports)
-    return Block(name, method, peers, (parameters,) * len(ports), KEEPALIVE, by_position=True)
+def _block(name: str, ports: Sequence[int], parameters: tuple[str, ...]) -> Block:
+    servers = tuple(ServerLine((f"127.0.0.1:{port}", *parameters)) for port in ports)
+    return Block(name, servers, other_lines=KEEPALIVE)
+
+
+def _weights_by_position(servers: int) -> dict[str, float]:
+    return {str(position): 1 for position in range(1, servers + 1)}
+
+
+def _under_stock_policy(block: Block, spec: str) -> Block:
+    name = spec.partition(":")[0]
+    weights = spec_weights(spec, _weights_by_position(len(block.servers)))
+    block = block.with_method("round_robin" if name == ONLY else name)
+    return block.with_weights(dict(zip(block.addresses, weights.values(), strict=True)))
+
+
+def _set_up_lua(
+    folder: Path, policy: str | BalancingPolicy, servers: int, seed: int, swaps: bool
+) -> LuaSetup:
+    """Write the policy's file. Nginx runs in the folder, so the config's paths are relative."""
+    weights = _weights_by_position(servers)
+    if isinstance(policy, str):
+        policy = balancing_spec(policy, weights).policy
+    known_servers(policy, list(weights))
+    policy.save(LuaFolder(folder).policy(FIRST_GROUP))
+    socket = None
+    if swaps:
+        LuaFolder(folder).socket.parent.mkdir(mode=0o700)
+        socket = LuaFolder(Path()).socket
+    return LuaSetup(None, {"init_by_lua": START_BALANCER} | worker_hooks(seed), socket)
 
 
 def compress(log: Path) -> None:
+    """Replace a log by its gzipped copy."""
     with log.open("rb") as plain, gzip.open(f"{log}.gz", "wb", compresslevel=1) as packed:
         shutil.copyfileobj(plain, packed, 1 << 20)
     log.unlink()
