@@ -28,17 +28,27 @@ def capture(
     out: Annotated[Path, typer.Option(help="The trace to write; .gz compresses it.")],
     seconds: Annotated[float, typer.Option(help="How long to watch.")] = 60,
     max_events: Annotated[int, typer.Option(help="End sooner after this many.")] = 5_000_000,
+    accept_buffer_risk: Annotated[
+        bool,
+        typer.Option(
+            "--accept-buffer-risk",
+            help="Capture over a network from a server that does not limit its clients' buffers. "
+            "A stalled link can then evict every key.",
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Take a trace of keyed hashes and sizes from a Redis that has no module."""
-    found = harvest.redis.capture(server, out, seconds=seconds, max_events=max_events)
+    found = harvest.redis.capture(
+        server, out, seconds=seconds, max_events=max_events, accept_buffer_risk=accept_buffer_risk
+    )
     if as_json:
         print_json(found)
         return
-    counts = [f"{found[name]:,}" for name in ("events", "reads", "keys", "keys_without_size")]
+    counts = [found["events"], found["reads"], found["keys"], found["keys_without_size"]]
     header = ["Seconds", "Events", "Reads", "Keys", "Keys of unknown size"]
     notes = [*found["warnings"], f"Next: harvest redis evaluate {out} --maxmemory BYTES"]
-    row = [f"{found['seconds']:.1f}", *counts]
+    row = [f"{found['seconds']:.1f}", *(f"{count:,}" for count in counts)]
     print_tables([Table(f"Wrote {out} from {found['server']}", header, [row], notes, wordy=())])
 
 

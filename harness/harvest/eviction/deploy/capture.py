@@ -1,204 +1,188 @@
-"""A trace from a Redis that has no module, taken through MONITOR. Nothing in Redis is changed."""
+"""A capture takes a trace through MONITOR, from a Redis that has no module. It changes nothing."""
 
-import gzip
-import hashlib
-import secrets
+import signal
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import groupby, islice
-from operator import itemgetter
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import polars as pl
 import redis
 
-from harvest.core.errors import InputError
+from harvest.core.errors import InputError, RunError
 from harvest.core.files import drafting
 from harvest.core.progress import task
 from harvest.eviction.deploy.address import Address, connected, parse_address
-from harvest.eviction.trace import monitor
+from harvest.eviction.deploy.capture_file import CaptureFile
+from harvest.eviction.deploy.preflight import check_monitor
+from harvest.eviction.deploy.recording import Recording
+from harvest.eviction.deploy.relay import Ending, Relay, relayed
 
-HEADER = b"# harvest module log, format 2\n"
 MOST_SECONDS = 86_400
-SECONDS_IN_BATCH, LINES_IN_BATCH, BYTES_IN_BATCH = 0.1, 20_000, 32 << 20
-# What the capture has not read waits in the server's memory, where it would evict keys.
-MOST_SECONDS_BEHIND = 1.0
-SIZES_IN_BATCH = 500
-# MONITOR keeps a command's case, so this spelling tells the capture's own reads apart.
-OWN_STRLEN = "sTrLeN"
+SECONDS_IN_BATCH = 0.1
 EARLY_ENDINGS = {
     "events": "It ended early, at --max-events.",
-    "behind": "It ended early: commands came faster than they could be read, and would have "
-    "piled up in the server's memory. Capture from a nearer machine, or use the module's log.",
-    "closed": "It ended early: the server closed the connection.",
+    "behind": "It ended early: it was paused, or commands came faster than it could read them, "
+    "and they would have piled up in the server's memory. The module's log has no such limit.",
+    "closed": "It ended early: the connection was closed.",
     "interrupt": "It was interrupted.",
+    "disk": "It ended early: the disk had no room for more.",
 }
 
 
+class Captured(TypedDict):
+    """This is what a capture wrote. It `ended` on time, or for one of the EARLY_ENDINGS."""
+
+    server: str
+    out: str
+    seconds: float
+    ended: str
+    warnings: list[str]
+    events: int
+    reads: int
+    keys: int
+    keys_without_size: int
+
+
 def capture(
-    server: str, out: str | Path, *, seconds: float = 60, max_events: int = 5_000_000
-) -> dict[str, Any]:
+    server: str,
+    out: str | Path,
+    *,
+    seconds: float = 60,
+    max_events: int = 5_000_000,
+    accept_buffer_risk: bool = False,
+) -> Captured:
     """Watch `server` for some seconds, and write a trace of keyed hashes and sizes to `out`.
 
     `server` is HOST:PORT, a redis:// or rediss:// URL, or a socket's path. The hashes' secret is
-    drawn here and never stored. Returns counts of what was written, and why the capture `ended`.
+    drawn here and never stored. A server on another machine must limit its clients' buffers,
+    unless you `accept_buffer_risk`: that a stalled link fills its memory and evicts its keys.
     """
-    address, out = parse_address(server), Path(out)
+    address = parse_address(server)
+    out = Path(out)
+    _check_options(out, seconds, max_events)
+    with connected(address) as client:
+        check_monitor(client, address, accept_buffer_risk)
+        with _interrupts() as interrupted, drafting(out) as draft, draft.open("wb", 0) as opened:
+            file = CaptureFile(opened, compressed=out.suffix == ".gz")
+            watch = _Watch(Recording(client), file, interrupted, max_events)
+            watch.run(address, seconds)
+            trace = watch.finish(out)
+    largest_sizes = trace.group_by("key").agg(pl.max("size"))["size"]
+    return Captured(
+        server=address.label,
+        out=str(out),
+        seconds=watch.seconds,
+        ended=watch.ended,
+        warnings=[EARLY_ENDINGS[watch.ended]] if watch.ended in EARLY_ENDINGS else [],
+        events=len(trace),
+        reads=int((trace["event"] == "read").sum()),
+        keys=len(largest_sizes),
+        keys_without_size=largest_sizes.null_count(),
+    )
+
+
+def _check_options(out: Path, seconds: float, max_events: int) -> None:
     if not 0 < seconds <= MOST_SECONDS or max_events < 1:
         raise InputError(f"Give --seconds from 0 to {MOST_SECONDS:,}, and --max-events above 0.")
     if not out.parent.is_dir():
         raise InputError(f"{out} cannot be written. Give a file in a folder that exists.")
     if out.exists():
         raise InputError(f"{out} exists, and a trace cannot be taken twice. Give another name.")
-    with drafting(out) as draft, connected(address) as client:
-        draft.touch()
-        recording = _Recording(client)
-        started = time.monotonic()
-        ended = recording.watch(address, seconds, max_events)
-        watched = time.monotonic() - started
-        if not recording.events:
+
+
+class _Watch:
+    """A watch feeds a recording from a relay, and knows for how long it did and why it ended."""
+
+    def __init__(
+        self, recording: Recording, file: CaptureFile, interrupted: threading.Event, max_events: int
+    ) -> None:
+        self._recording = recording
+        self._file = file
+        self._interrupted = interrupted
+        self._max_events = max_events
+        self.seconds = 0.0
+        self.ended = "time"
+
+    def run(self, address: Address, seconds: float) -> None:
+        with relayed(address, seconds) as relay:
+            started = time.monotonic()
+            try:
+                with task(f"Capturing from {address.label}") as advance:
+                    while not self._take_batch(relay):
+                        advance((time.monotonic() - started) / seconds)
+            except OSError:
+                # Progress cannot be shown on a terminal that has hung up, or on a full disk.
+                self.ended = "interrupt"
+            self.seconds = min(time.monotonic() - started, seconds)
+        if relay.ending is Ending.UNREACHED:
+            raise RunError(f"{address.label} took no further connection, so nothing was captured.")
+        if not self._recording.events:
             raise InputError(
-                f"{address.label} ran no command on a key in {watched:.1f} s. "
+                f"{address.label} ran no command on a key in {self.seconds:.1f} s. "
                 "Capture from the server that the application reads, while it is in use."
             )
-        trace = recording.trace(max_events)
-        with gzip.open(draft, "wb", 1) if out.suffix == ".gz" else draft.open("wb") as file:
-            file.write(HEADER)
-            for part, rows in enumerate(trace.iter_slices(1 << 18)):
-                file.write(rows.write_csv(include_header=part == 0).encode())
-    return {
-        "server": address.label,
-        "out": str(out),
-        "seconds": watched,
-        "ended": ended,
-        "warnings": [EARLY_ENDINGS[ended]] if ended in EARLY_ENDINGS else [],
-        "events": len(trace),
-        "reads": int((trace["event"] == "read").sum()),
-        "keys": trace["key"].n_unique(),
-        "keys_without_size": trace.group_by("key").agg(pl.max("size"))["size"].null_count(),
-    }
 
+    def finish(self, out: Path) -> pl.DataFrame:
+        """Ask for the last sizes, which another interrupt cuts short, and write the trace."""
+        self._interrupted.clear()
+        with suppress(redis.RedisError):
+            while self._recording.lacks_sizes and not self._interrupted.is_set():
+                self._recording.ask_sizes()
+        trace = self._recording.trace(self._max_events)
+        written = self._file.write(trace)
+        if written < len(trace):
+            self.ended = "disk"
+        if not written and self._file.error:
+            raise RunError(f"{out}: {self._file.error.strerror}. Nothing could be written.")
+        return trace.head(written)
 
-class _Recording:
-    """Values are dropped batch by batch, and a name is kept only until its size is known."""
-
-    def __init__(self, client: Any) -> None:
-        self.client = client
-        self.hasher = hashlib.blake2b(key=secrets.token_bytes(32), digest_size=8)
-        self.batches: list[pl.DataFrame] = []
-        self.events = 0
-        self.sizes: dict[int, int | None] = {}
-        self.unsized: dict[int, tuple[int, str, bool]] = {}
-
-    def watch(self, address: Address, seconds: float, max_events: int) -> str:
-        connection = self.client.connection_pool.get_connection()
+    def _take_batch(self, relay: Relay) -> bool:
+        """Record the next batch of lines, and tell whether it was the last."""
+        if self._interrupted.is_set():
+            self.ended = "interrupt"
+            relay.stop()
+        if lines := relay.read_lines(SECONDS_IN_BATCH):
+            self._recording.add(lines)
+        if not self._file.reserve(min(self._recording.events, self._max_events)):
+            self.ended = "disk"
+            return True
+        if self._recording.events >= self._max_events:
+            self.ended = "events"
+            return True
+        if relay.ending is not None:
+            if relay.ending is not Ending.TIME:
+                self.ended = relay.ending.name.lower()
+            return True
         try:
-            connection.send_command("MONITOR")
-            connection.read_response()
-        except redis.ResponseError:
-            raise InputError(
-                f"{address.label} does not allow MONITOR. Give a user with +monitor, +select, "
-                "+strlen and +memory|usage, or load the module and use its log."
-            ) from None
-        start, least_delay = time.monotonic(), float("inf")
-        try:
-            with task(f"Capturing from {address.label}") as advance:
-                while (left := start + seconds - time.monotonic()) > 0:
-                    advance(1 - left / seconds)
-                    lines = list(_lines(connection, min(left, SECONDS_IN_BATCH)))
-                    if lines:
-                        # The two clocks may differ, so only the growth of the delay counts.
-                        delay = time.time() - float(lines[-1].partition(b" ")[0])
-                        least_delay = min(least_delay, delay)
-                        self._add(lines)
-                        if self.events >= max_events:
-                            return "events"
-                        if delay - least_delay > MOST_SECONDS_BEHIND:
-                            return "behind"
-                    self._ask_sizes()
-        except (redis.ConnectionError, redis.TimeoutError):
-            return "closed"
-        except KeyboardInterrupt:
-            return "interrupt"
-        finally:
-            connection.disconnect()
-        return "time"
-
-    def trace(self, max_events: int) -> pl.DataFrame:
-        with suppress(redis.ConnectionError, redis.TimeoutError):
-            while self.unsized:
-                self._ask_sizes()
-        events = monitor.settle(pl.concat(self.batches).head(max_events))
-        schema = {"name": pl.UInt64, "asked": pl.Int64}
-        asked = pl.DataFrame([list(self.sizes), list(self.sizes.values())], schema, orient="col")
-        written = pl.when(~pl.col("partial")).then("size")
-        nearest = written.forward_fill().backward_fill().over("name")
-        is_request = pl.col("event").is_in(["read", "write"])
-        return events.join(asked, "name", "left", maintain_order="left").select(
-            "event",
-            clock=is_request.cum_sum(),
-            key="name",
-            size=pl.coalesce(nearest, "asked", pl.col("size").max().over("name")),
-            time_ms="time_ms",
-            key_size="key_size",
-            ttl_ms="ttl_ms",
-        )
-
-    def _add(self, lines: list[bytes]) -> None:
-        text = pl.Series(lines, dtype=pl.Binary).cast(pl.String, strict=False)
-        events = monitor.parse_lines(
-            text.filter(~text.str.contains(f'] "{OWN_STRLEN}" ', literal=True))
-        )
-        event, whole = pl.col("event"), (pl.col("event") == "write") & ~pl.col("partial")
-        keys = events.group_by("db", "name").agg(
-            whole=whole.any(),
-            wanted=event.is_in(["read", "write"]).any(),
-            string=pl.col("string").any(),
-        )
-        hashes = []
-        for db, name, is_whole, wanted, string in keys.iter_rows():
-            hasher = self.hasher.copy()
-            hasher.update(f"{db} {name}".encode())
-            key = int.from_bytes(hasher.digest())
-            hashes.append(key)
-            if is_whole:
-                self.sizes.setdefault(key, None)
-                self.unsized.pop(key, None)
-            elif wanted and key not in self.sizes:
-                self.unsized[key] = db, name, string
-        keys = keys.select("db", "name", key=pl.Series(hashes, dtype=pl.UInt64))
-        events = events.join(keys, ["db", "name"], maintain_order="left")
-        self.batches.append(events.with_columns(name="key").drop("key"))
-        self.events += len(events)
-
-    def _ask_sizes(self) -> None:
-        """Of keys that were read and not written. A key that is absent has none."""
-        waiting = sorted(
-            (*about, key) for key, about in islice(self.unsized.items(), SIZES_IN_BATCH)
-        )
-        for db, group in groupby(waiting, itemgetter(0)):
-            keys, pipeline = [], self.client.pipeline(transaction=False)
-            pipeline.execute_command("SELECT", db)
-            for _, name, string, key in group:
-                command = [OWN_STRLEN] if string else ["MEMORY", "USAGE"]
-                pipeline.execute_command(*command, monitor.unescape(name))
-                keys.append(key)
-            selected, *answers = pipeline.execute(raise_on_error=False)
-            # A cluster has no SELECT, and one database.
-            in_place = db == 0 or not isinstance(selected, Exception)
-            for key, size in zip(keys, answers, strict=True):
-                self.sizes[key] = size if in_place and isinstance(size, int) and size else None
-                del self.unsized[key]
+            self._recording.ask_sizes()
+        except redis.RedisError:
+            self.ended = "closed"
+            return True
+        return False
 
 
-def _lines(connection: Any, seconds: float) -> Iterator[bytes]:
-    deadline, size = time.monotonic() + seconds, 0
-    for _ in range(LINES_IN_BATCH):
-        left = deadline - time.monotonic()
-        if left <= 0 or size > BYTES_IN_BATCH or not connection.can_read(left):
-            return
-        line = connection.read_response()
-        size += len(line)
-        yield line
+@contextmanager
+def _interrupts() -> Iterator[threading.Event]:
+    """Turn the signals that ask a process to stop into a flag, so that none strikes in mid-step."""
+    interrupted = threading.Event()
+
+    def note(number: int, frame: object) -> None:
+        # A closing terminal sends two hang-ups, and the second is no further request.
+        if number == signal.SIGHUP:
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        interrupted.set()
+
+    usual = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # Under nohup, the user has asked that a hang-up stop nothing.
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                usual[number] = signal.signal(number, note)
+    try:
+        yield interrupted
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
