@@ -10,8 +10,9 @@ from pathlib import Path
 from harvest.core.errors import InputError
 from harvest.core.progress import task
 from harvest.core.specs import policy_file
-from harvest.eviction.deploy.capture import capture
-from harvest.eviction.deploy.module import deploy, export
+from harvest.eviction.deploy import capture as capturing
+from harvest.eviction.deploy import module
+from harvest.eviction.deploy.address import refusing_stray_addresses
 from harvest.eviction.estimate.hit_rates import HitRates, estimate
 from harvest.eviction.estimate.workload import Workload, describe
 from harvest.eviction.learn.training import TrainedEvictor, train_on_trace
@@ -20,20 +21,28 @@ from harvest.eviction.policy.format import EvictionPolicy
 from harvest.eviction.sim import stock
 from harvest.eviction.sim.cache import Evictor, Replay
 from harvest.eviction.sim.memory import Memory
-from harvest.eviction.trace.readers import Traces, read_trace
+from harvest.eviction.trace import readers
+from harvest.eviction.trace.readers import Traces
 
 __all__ = ["capture", "deploy", "evaluate", "export", "inspect", "read_trace", "train"]
 
 Spec = str | Path | EvictionPolicy
 USUAL_POLICIES = ("random", "lru", "lfu", "freq_size", "belady")
 
+capture = refusing_stray_addresses(capturing.capture)
+deploy = refusing_stray_addresses(module.deploy)
+export = refusing_stray_addresses(module.export)
+read_trace = refusing_stray_addresses(readers.read_trace)
 
+
+@refusing_stray_addresses
 def inspect(traces: Traces, *, rate: float | None = None, decimal: str | None = None) -> Workload:
     """Count a trace's requests and keys, and show where its bytes are."""
     with task("Reading"):
         return describe(read_trace(traces, rate, decimal))
 
 
+@refusing_stray_addresses
 def evaluate(
     traces: Traces,
     *,
@@ -59,6 +68,7 @@ def evaluate(
         return estimate(replay, evictors, warmup, curve)
 
 
+@refusing_stray_addresses
 def train(
     traces: Traces,
     *,
@@ -67,22 +77,38 @@ def train(
     reserved: int | str | None = None,
     count_metadata: bool = True,
     out: str | Path | None = None,
+    current: Spec | None = None,
     effort: float = 1,
     config: Mapping[str, int | str] | None = None,
     rate: float | None = None,
     decimal: str | None = None,
     seed: int = 0,
 ) -> TrainedEvictor:
-    """Learn and validate a policy for a cache of this size. An `effort` under 1 cuts corners."""
+    """Learn and validate a policy for a cache of this size.
+
+    The result has a `policy`, which is written to `out`, only if that is clearly `better` than
+    stock Redis and than the `current` policy. By default that is the one at `out`, if there is
+    one. An `effort` under 1 cuts corners.
+    """
     if not 0 < effort <= 1:
         raise InputError(f"The effort is {effort:g}. Give more than 0, and at most 1.")
+    running = None if current is None else _evictor(current)
     memory = Memory.of(capacity, maxmemory, reserved, count_metadata)
     replay = _replay(traces, memory, config, rate, decimal, seed)
     with task("Learning"):
-        trained = train_on_trace(replay, effort, seed)
-    if out is not None:
+        trained = train_on_trace(replay, effort, seed, running, replaced=_policy_at(out))
+    if out is not None and trained.policy is not None:
         trained.policy.save(Path(out))
     return trained
+
+
+def _policy_at(path: str | Path | None) -> EvictionPolicy | None:
+    if path is None:
+        return None
+    try:
+        return policy_file(str(path), EvictionPolicy, choices="")
+    except InputError:
+        return None
 
 
 def _replay(

@@ -1,10 +1,15 @@
 """The how-to's commands, on the trace that ships with the project."""
 
+import json
+
+import numpy as np
 import pytest
+import redis
 
 import harvest
 from harvest import InputError
 from harvest.eviction.report import hit_rate_tables, workload_tables
+from harvest.lab.eviction import redis_server
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +30,23 @@ def test_train_then_evaluate(command, trace, tmp_path):
     learned, lfu, belady = found["results"]
     assert (learned["policy"], lfu["policy"], found["recommended"]) == (str(out), "LFU", str(out))
     assert lfu["high"] < learned["low"] < learned["hit_rate"] < learned["high"] < belady["hit_rate"]
+
+
+@pytest.mark.parametrize(("maxmemory", "cause"), [("1.2m", "no module"), ("1gb", "never filled")])
+def test_train_replaces_nothing_on_a_hunch(command, testbed, tmp_path, maxmemory, cause):
+    """On a real server's log of small values, which the module's records outweigh."""
+    with redis_server.cache(testbed, tmp_path, {}, log=True) as (_, port):
+        client = redis.Redis("127.0.0.1", port, protocol=2)
+        client.mset({f"key:{key}": "small" for key in range(5000)})
+        client.mget([f"key:{key}" for key in np.random.default_rng(0).integers(5000, size=20_000)])
+    out = tmp_path / "kept.json"
+    out.write_text("as it was")
+    arguments = tmp_path / "module.log.gz", "--maxmemory", maxmemory, "--out", out, "--json"
+    done = command("redis", "train", *arguments)
+    found = json.loads(done.stdout)
+    assert (done.returncode, found["better"], found["out"]) == (3, False, None)
+    assert any(cause in note for note in found["notes"])
+    assert out.read_text() == "as it was"
 
 
 def test_inspect_counts(command):

@@ -7,6 +7,7 @@ import typer
 
 import harvest
 from harvest.cli.output import Json, Scheduler, check_output, print_json
+from harvest.core.errors import NOTHING_BETTER
 from harvest.eviction.report import hit_rate_tables, training_tables, workload_tables
 from harvest.report.terminal import print_tables
 
@@ -111,6 +112,14 @@ def train(
     capacity: Capacity = None,
     maxmemory: Maxmemory = None,
     reserved: Reserved = None,
+    current: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC",
+            help="The policy that runs today, which must be beaten as random, lru and lfu must. "
+            "Default: the one at --out, if there is one.",
+        ),
+    ] = None,
     config: Config = None,
     rate: Rate = None,
     decimal: Decimal = None,
@@ -118,7 +127,7 @@ def train(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Learn an eviction policy, and validate it against simple rules."""
+    """Learn an eviction policy, and write it if it clearly beats what runs. If not, exit 3."""
     check_output(out, traces)
     with harvest.cluster(scheduler):
         found = harvest.redis.train(
@@ -127,15 +136,18 @@ def train(
             maxmemory=maxmemory,
             reserved=reserved,
             out=out,
+            current=current,
             config=_settings(config),
             rate=rate,
             decimal=decimal,
             seed=seed,
         )
     if as_json:
-        print_json({"out": str(out)} | found.summary())
+        print_json({"out": str(out) if found.better else None, **found.summary()})
     else:
         print_tables(training_tables(found, out))
+    if not found.better:
+        raise typer.Exit(NOTHING_BETTER)
 
 
 def _settings(config: list[str] | None) -> dict[str, str]:

@@ -78,7 +78,13 @@ def hit_rate_tables(found: "HitRates") -> list[Table]:
 def training_tables(found: "TrainedEvictor", out: Path) -> list[Table]:
     rows = [_rate_cells(row) for row in found.validation.to_dict("records")]
     title = f"Validation on the last {found.held_out_reads:,} reads, which were held out"
-    return [Table(title, RATE_HEADER, rows, [f"Wrote {found.chosen} to {out}.", *found.notes])]
+    if found.better:
+        finding = f"Wrote {found.chosen} to {out}."
+    else:
+        finding = (
+            f"Nothing is clearly better than what you can run today, so {out} was not written."
+        )
+    return [Table(title, RATE_HEADER, rows, [finding, *found.notes])]
 
 
 def _rate_cells(row: dict[Any, Any]) -> list[str]:

@@ -18,7 +18,7 @@ def frame(keys, sizes=1):
 def scores(trace, **memory):
     """Learned on the first half, and scored on the second."""
     trained = harvest.redis.train(trace[: len(trace) // 2], effort=0.3, **memory)
-    policies = {"learned": trained.policy, **SIMPLE_RULES, "lru": "lru", "lfu": "lfu"}
+    policies = {"learned": trained.candidate, **SIMPLE_RULES, "lru": "lru", "lfu": "lfu"}
     found = harvest.redis.evaluate(trace, policies=policies, warmup=0.5, curve=False, **memory)
     rates = found.results.set_index("policy")["hit_rate"]
     return rates["learned"], rates.drop("learned").max()
@@ -48,7 +48,7 @@ def test_it_learns_what_no_simple_rule_knows():
 def test_a_policy_that_fails_validation_gives_way_to_a_rule(monkeypatch):
     monkeypatch.setattr(eviction, "adjusted", lambda *_: RANDOM_EVICTION)
     trained = harvest.redis.train(frame(RANDOM.zipf(1.2, 5000)), capacity=100)
-    assert trained.policy == SIMPLE_RULES[trained.chosen]
+    assert trained.candidate == SIMPLE_RULES[trained.chosen]
     rates = trained.validation.set_index("policy")["hit_rate"]
     assert rates[trained.chosen] == rates[["learned", *SIMPLE_RULES]].max()
 
@@ -56,23 +56,64 @@ def test_a_policy_that_fails_validation_gives_way_to_a_rule(monkeypatch):
 def test_where_the_module_costs_more_than_it_gains_stock_redis_is_advised():
     keys = np.random.default_rng(0).integers(20_000, size=40_000)
     trained = harvest.redis.train(frame(keys, 20), maxmemory="1.5m", effort=0.1)
+    assert (trained.better, trained.policy) == (False, None)
     assert any("no module" in note for note in trained.notes)
 
 
 def test_the_same_seed_learns_the_same_policy():
     trace = frame(np.random.default_rng(0).zipf(1.2, 4000))
     first, second = (harvest.redis.train(trace, capacity=50, effort=0.1) for _ in range(2))
-    assert first.policy == second.policy
+    assert first.candidate == second.candidate
 
 
 @pytest.mark.parametrize("keys", [np.arange(200), np.zeros(200), np.arange(200) % 7])
 @pytest.mark.parametrize("capacity", [1, 10**12])
-def test_odd_traces_still_give_a_valid_policy(keys, capacity, tmp_path):
+def test_odd_traces_give_a_valid_candidate_and_no_file(keys, capacity, tmp_path):
     out = tmp_path / "policy.json"
     trained = harvest.redis.train(
         frame(keys, np.arange(200) % 3), capacity=capacity, effort=0.1, out=out
     )
-    assert harvest.load_policy(out) == trained.policy
+    assert not out.exists()
+    trained.candidate.save(out)
+    assert harvest.load_policy(out) == trained.candidate
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_where_no_policy_can_win_luck_does_not(seed):
+    keys = np.random.default_rng(seed).integers(400, size=5000)
+    assert not harvest.redis.train(frame(keys), capacity=200, effort=0.1, seed=seed).better
+
+
+def test_the_policy_that_would_be_replaced_must_be_beaten(tmp_path):
+    out = tmp_path / "policy.json"
+    keys = np.random.default_rng(0).integers(400, size=8000)
+    trace = frame(keys, 1 + 20 * (keys % 2))
+
+    def train(**options):
+        return harvest.redis.train(trace, capacity=500, effort=0.1, out=out, **options)
+
+    RANDOM_EVICTION.save(out)
+    first = train()
+    assert harvest.load_policy(out) == first.policy
+    assert train().policy == first.policy
+    assert not train(seed=1).better
+    assert not train(current=out).better
+    assert harvest.load_policy(out) == first.policy
+    assert train(seed=1, current="lru").policy == harvest.load_policy(out) != first.policy
+
+
+def test_a_replaced_policy_keeps_its_link_and_its_mode(tmp_path):
+    target = tmp_path / "live.json"
+    RANDOM_EVICTION.save(target)
+    target.chmod(0o640)
+    link = tmp_path / "policy.json"
+    link.symlink_to(target)
+    keys = np.random.default_rng(0).integers(400, size=8000)
+    trace = frame(keys, 1 + 20 * (keys % 2))
+    trained = harvest.redis.train(trace, capacity=500, effort=0.1, out=link)
+    assert harvest.load_policy(target) == trained.policy
+    assert link.is_symlink()
+    assert target.stat().st_mode & 0o777 == 0o640
 
 
 def test_a_tiny_trace_is_refused():

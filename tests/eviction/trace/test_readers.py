@@ -97,6 +97,28 @@ def test_a_bad_trace_is_refused_with_its_name_and_the_cause(read, text, message)
     assert "trace0.txt" in str(refusal.value)
 
 
+MONITORED = '1700000000.123456 [0 10.9.8.7:5000] "SET" "secret" "secret,secret,secret"\n'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"cache-1  | {MONITORED}" * 2,
+        MONITORED.replace("1700000000", "12:00:01") * 2,
+        '1700000000.123456,"[0 10.9.8.7:5000]","SET","secret","secret"\n',
+        "1,a,3\n" * 60 + MONITORED,
+        module_log(*["hit 1 5 0"] * 60) + MONITORED,
+    ],
+    ids=["prefixed", "other times", "as CSV", "after a table", "after a module log"],
+)
+def test_no_refusal_quotes_a_monitor_line(read, text):
+    with pytest.raises(InputError) as refusal:
+        read(text)
+    message = str(refusal.value).partition("trace0.txt")[2]
+    assert "secret" not in message
+    assert "5000" not in message
+
+
 def test_formats_do_not_mix(read):
     with pytest.raises(InputError, match="one format"):
         read("1 2 3\n", module_log("hit 1 5 0"))

@@ -117,6 +117,12 @@ def estimate(
 
 
 def _verdict(trace: Trace, outcome: Outcome, skipped: int) -> dict[str, str]:
+    reason = doubt_about(trace, outcome, skipped)
+    return {"verdict": "extrapolated" if reason else "supported", "reason": reason}
+
+
+def doubt_about(trace: Trace, outcome: Outcome, skipped: int) -> str:
+    """Say why the hit rate after the first `skipped` reads is extrapolated, if it is."""
     reason = ""
     if trace.guessed > MOST_DOUBTFUL:
         reason = f"{trace.guessed:.0%} of the trace had to be guessed"
@@ -127,7 +133,7 @@ def _verdict(trace: Trace, outcome: Outcome, skipped: int) -> dict[str, str]:
         if filling - skipped > MOST_DOUBTFUL * (len(trace.reads) - skipped):
             share = np.ceil(100 * filling / len(trace.reads)) / 100
             reason = f"the cache starts empty, and fills only after --warmup {share:g}"
-    return {"verdict": "extrapolated" if reason else "supported", "reason": reason}
+    return reason
 
 
 def _scale_to_match(

@@ -102,7 +102,8 @@ def tune(replay: Replay, effort: float, seed: int) -> tuple[float, Knobs]:
 
 def retreats(knobs: Knobs) -> list[Knobs]:
     """The knobs, and then those to try if they fail. The rules' best takes 64 samples too."""
-    return [knobs, *(knobs.moved(move | {"samples": MAX_SAMPLES}) for move in RETREATS)]
+    others = [knobs.moved(move | {"samples": MAX_SAMPLES}) for move in RETREATS]
+    return list(dict.fromkeys([knobs, *others]))
 
 
 def adjusted(policy: EvictionPolicy, knobs: Knobs, residents: float) -> EvictionPolicy:

@@ -1,15 +1,22 @@
-"""Learns an eviction policy, and holds it against simple rules on requests that it never saw."""
+"""Training learns an eviction policy, and holds it against what could run in its place.
 
+The last fifth of the reads is held out. There the learned policy first meets the simple rules,
+and the better of them is the candidate. That must then clearly beat each of stock Redis's
+policies and the one that runs today, or there is nothing to deploy.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from harvest.core.errors import InputError
-from harvest.eviction.estimate.hit_rates import hit_rate_row
+from harvest.eviction.estimate.hit_rates import MOST_DOUBTFUL, doubt_about, hit_rate_row
 from harvest.eviction.learn.refinement import adjusted, retreats, tune
 from harvest.eviction.learn.reuse import fit_reuse, typical_residents
+from harvest.eviction.learn.validation import clearly_beats
 from harvest.eviction.policy.catalogue import SIMPLE_RULES
 from harvest.eviction.policy.format import EvictionPolicy
 from harvest.eviction.sim.cache import Evictor, Outcome, Replay
@@ -18,16 +25,25 @@ from harvest.eviction.trace.requests import UNFILLED
 
 HELD_OUT = 0.2
 FEWEST_READS = 100
+# Tuning fits to the first half of the reads that are seen, and needs this many with a value.
+FEWEST_FILLED_READS = 20
 # A longer trace gains too little from its last fifth to be fitted again.
 LONGEST_REFITTED = 2_000_000
 STOCK = ("random", "lru", "lfu")
+LEARNED = "learned"
+CURRENT = "current"
 
 
 @dataclass(frozen=True)
 class TrainedEvictor:
-    """`chosen` names the row of `validation` that `policy` is: `learned`, or a simple rule."""
+    """This is the result of training: the best policy that was found, and whether to deploy it.
 
-    policy: EvictionPolicy
+    `candidate` is that policy, and `chosen` names its row of `validation`: `learned`, or a simple
+    rule. It is `better` if it clearly beat stock Redis and the current policy on held-out reads.
+    """
+
+    candidate: EvictionPolicy
+    better: bool
     chosen: str
     validation: pd.DataFrame
     held_out_reads: int
@@ -35,64 +51,162 @@ class TrainedEvictor:
     notes: list[str]
 
     @property
-    def candidate(self) -> EvictionPolicy:
-        """The best policy that training found, whether or not it beats what runs."""
-        return self.policy
+    def policy(self) -> EvictionPolicy | None:
+        """The policy to deploy, or None if nothing is better than what runs."""
+        return self.candidate if self.better else None
 
-    def summary(self) -> dict[str, Any]:
-        facts = {name: value for name, value in vars(self).items() if name != "policy"}
-        return facts | {"validation": self.validation.to_dict("records")}
+    def summary(self) -> dict[str, object]:
+        """Return what `--json` prints."""
+        return {
+            "better": self.better,
+            "chosen": self.chosen,
+            "validation": self.validation.to_dict("records"),
+            "held_out_reads": self.held_out_reads,
+            "metadata_bytes": self.metadata_bytes,
+            "notes": self.notes,
+        }
 
 
-def train_on_trace(replay: Replay, effort: float, seed: int) -> TrainedEvictor:
-    trace = replay.trace
-    seen = int(len(trace.reads) * (1 - HELD_OUT))
-    if (trace.size[trace.reads[: seen // 2]] != UNFILLED).sum() < FEWEST_READS * (1 - HELD_OUT) / 4:
-        raise InputError(
-            f"The trace has too few reads to learn from. Give at least {FEWEST_READS}, and better "
-            "twenty for each key that fits."
-        )
-    rivals: dict[str, Evictor] = {**SIMPLE_RULES, **{name: name for name in STOCK}}
-    outcomes = dict(zip(rivals, replay.run_all([(p, 1) for p in rivals.values()]), strict=True))
-    hits = {name: int(outcome.hits[seen:].sum()) for name, outcome in outcomes.items()}
-    rule, notes = max(SIMPLE_RULES, key=hits.__getitem__), list(trace.notes)
+class _Candidate(NamedTuple):
+    name: str
+    policy: EvictionPolicy
+    notes: list[str]
 
-    training = replay.head(trace.reads[seen])
-    history, tuned = tune(training, effort, seed)
-    fitted, residents = fit_reuse(training, history, effort, seed), typical_residents(training)
-    for knobs in dict.fromkeys(retreats(tuned)):
-        policy = adjusted(fitted, knobs, residents)
-        outcomes["learned"] = replay.run(policy)
-        hits["learned"] = int(outcomes["learned"].hits[seen:].sum())
-        if hits["learned"] >= hits[rule]:
-            break
-    chosen = "learned" if hits["learned"] >= hits[rule] else rule
 
-    if chosen == rule:
-        policy = SIMPLE_RULES[rule]
-        notes.append(f"The learned policy lost to {rule}, so the policy is that rule.")
-    elif knobs != tuned:
-        notes.append(f"The first attempt lost to {rule}, so this figure may flatter a little.")
-    if chosen != rule and len(trace) <= LONGEST_REFITTED:
-        again = adjusted(fit_reuse(replay, history, effort, seed), knobs, residents)
-        if replay.run(again).hits[seen:].sum() >= hits[rule]:
-            policy = again
-            notes.append("Its network was then fitted again, to the whole trace.")
-    if hits[stock := max(STOCK, key=hits.__getitem__)] > hits[chosen]:
-        notes.append(f"Stock Redis's {stock} did better still. Use that, and no module.")
-    if outcomes[chosen].full_at is None:
-        notes.append("The cache never filled, so nothing was tested. Give a longer trace.")
-    metadata = _metadata_bytes(replay, outcomes[chosen])
+class _Contest:
+    """A contest keeps the outcome of each policy by name, and compares them on held-out reads."""
+
+    def __init__(self, replay: Replay) -> None:
+        self.replay = replay
+        self.seen_reads = int(len(replay.trace.reads) * (1 - HELD_OUT))
+        self.outcomes: dict[str, Outcome] = {}
+
+    def enter(self, policies: Mapping[str, Evictor]) -> None:
+        outcomes = self.replay.run_all([(policy, 1) for policy in policies.values()])
+        self.outcomes.update(zip(policies, outcomes, strict=True))
+
+    def held_out(self, name: str) -> np.ndarray:
+        return self.outcomes[name].hits[self.seen_reads :]
+
+    def score(self, name: str) -> int:
+        return int(self.held_out(name).sum())
+
+    def clearly_beats(self, name: str, rival: str) -> bool:
+        trace = self.replay.trace
+        keys = trace.key[trace.reads[self.seen_reads :]]
+        return clearly_beats(self.held_out(name), self.held_out(rival), keys)
+
+    def table(self) -> pd.DataFrame:
+        rows = [
+            {"policy": name, **hit_rate_row(self.replay.trace, outcome.hits, self.seen_reads)}
+            for name, outcome in self.outcomes.items()
+        ]
+        ranked = pd.DataFrame(rows).sort_values("hit_rate", ascending=False, kind="stable")
+        return ranked.reset_index(drop=True)
+
+
+def train_on_trace(
+    replay: Replay,
+    effort: float,
+    seed: int,
+    current: Evictor | None = None,
+    replaced: EvictionPolicy | None = None,
+) -> TrainedEvictor:
+    """Learn a policy and validate it.
+
+    `current` is the policy that runs today. If that is not known, it is taken to be the one that
+    would be `replaced`, unless training has only found that one again.
+    """
+    contest = _Contest(replay)
+    _check_length(contest)
+    contest.enter({**SIMPLE_RULES, **{name: name for name in STOCK}})
+    candidate = _find_candidate(contest, effort, seed)
+    notes = [*replay.trace.notes, *candidate.notes]
+
+    if current is None and replaced is not None and replaced != candidate.policy:
+        current = replaced
+        notes.append(f"`{CURRENT}` is the policy at --out. If another runs, give it as --current.")
+    if current is not None:
+        contest.enter({CURRENT: current})
+    objection = _objection(contest, candidate.name)
+    if objection:
+        notes.append(objection)
+
+    metadata = _metadata_bytes(replay, contest.outcomes[candidate.name])
     if not replay.memory.counts_metadata:
         notes.append(
             f"The module would need about {metadata:,} bytes more for itself. Train with "
             "--maxmemory to have that counted, and the history cut to what pays for itself."
         )
-    rows = [{"policy": name} | hit_rate_row(trace, o.hits, seen) for name, o in outcomes.items()]
-    validation = pd.DataFrame(rows).sort_values("hit_rate", ascending=False, kind="stable")
     return TrainedEvictor(
-        policy, chosen, validation.reset_index(drop=True), len(trace.reads) - seen, metadata, notes
+        candidate=candidate.policy,
+        better=not objection,
+        chosen=candidate.name,
+        validation=contest.table(),
+        held_out_reads=len(replay.trace.reads) - contest.seen_reads,
+        metadata_bytes=metadata,
+        notes=notes,
     )
+
+
+def _check_length(contest: _Contest) -> None:
+    trace = contest.replay.trace
+    first_reads = trace.reads[: contest.seen_reads // 2]
+    if np.count_nonzero(trace.size[first_reads] != UNFILLED) < FEWEST_FILLED_READS:
+        raise InputError(
+            f"The trace has too few reads to learn from. Give at least {FEWEST_READS}, and better "
+            "twenty for each key that fits."
+        )
+
+
+def _find_candidate(contest: _Contest, effort: float, seed: int) -> _Candidate:
+    """Learn a policy that matches the best simple rule, or else fall back on that rule."""
+    replay = contest.replay
+    rule = max(SIMPLE_RULES, key=contest.score)
+    training = replay.head(replay.trace.reads[contest.seen_reads])
+    history, tuned = tune(training, effort, seed)
+    fitted = fit_reuse(training, history, effort, seed)
+    residents = typical_residents(training)
+    for knobs in retreats(tuned):
+        policy = adjusted(fitted, knobs, residents)
+        contest.enter({LEARNED: policy})
+        if contest.score(LEARNED) >= contest.score(rule):
+            break
+    else:
+        note = f"The learned policy lost to {rule}, so the policy is that rule."
+        return _Candidate(rule, SIMPLE_RULES[rule], [note])
+
+    notes = []
+    if knobs != tuned:
+        notes.append(f"The first attempt lost to {rule}, so this figure may flatter a little.")
+    if len(replay.trace) <= LONGEST_REFITTED:
+        refitted = adjusted(fit_reuse(replay, history, effort, seed), knobs, residents)
+        refitted_score = replay.run(refitted).hits[contest.seen_reads :].sum()
+        if refitted_score >= contest.score(max([rule, *STOCK], key=contest.score)):
+            policy = refitted
+            notes.append("Its network was then fitted again, to the whole trace.")
+    return _Candidate(LEARNED, policy, notes)
+
+
+def _objection(contest: _Contest, candidate: str) -> str | None:
+    """Say why the candidate should not replace what runs, if there is a reason."""
+    outcome = contest.outcomes[candidate]
+    if outcome.full_at is None:
+        return "The cache never filled, so nothing was tested. Give a longer trace."
+    if doubt := doubt_about(contest.replay.trace, outcome, contest.seen_reads):
+        if contest.replay.trace.guessed <= MOST_DOUBTFUL:
+            return "The cache filled too late for anything to be tested. Give a longer trace."
+        return f"Nothing could be tested: {doubt}. The module's log shows every size."
+
+    unbeaten = [name for name in STOCK if not contest.clearly_beats(candidate, name)]
+    if unbeaten:
+        stock = max(unbeaten, key=contest.score)
+        if contest.score(stock) > contest.score(candidate):
+            return f"Stock Redis's {stock} did better still. Use that, and no module."
+        return f"Stock Redis's {stock} was not clearly beaten. Use that, and no module."
+    if CURRENT in contest.outcomes and not contest.clearly_beats(candidate, CURRENT):
+        return "The current policy was not clearly beaten. Keep it."
+    return None
 
 
 def _metadata_bytes(replay: Replay, outcome: Outcome) -> int:

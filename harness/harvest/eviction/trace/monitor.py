@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 import polars as pl
 
 _START = r'^\+?(\d+\.\d+) \[(\d+) .*?\] ("\S+".*)$'
+_CLIENT = r"\[\d+ (lua|unix:.*?|\S+:\d+)\]"
 _ARGUMENT = r'"(?:[^"\\]|\\.)*"'
 _ESCAPE = r"\\x..|\\."
 
@@ -79,6 +80,11 @@ _COMMANDS = pl.DataFrame(
 
 def is_monitor_line(line: str) -> bool:
     return re.match(_START, line) is not None
+
+
+def mentions_client(text: str) -> bool:
+    """Tell whether some text has the `[DB CLIENT]` of a MONITOR line anywhere in it."""
+    return re.search(_CLIENT, text) is not None
 
 
 def parse_lines(text: pl.Series) -> pl.DataFrame:

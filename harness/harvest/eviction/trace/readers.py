@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -86,31 +86,51 @@ def _read(source: Source, timed: bool, decimal: str | None) -> _Part:
     if isinstance(source, pd.DataFrame):
         return _of_table(read_table(source, HEADINGS, decimal), timed)
     with opened(source, "a trace as docs/reference/eviction.md describes") as rest:
-        name, first = str(source), next(rest)
-        blocks = chain([first], rest)
+        first = next(rest)
         head = [line.strip() for line in first.first_lines() if line.strip()]
-        if head and head[0].startswith(module.TITLE):
-            parts = in_parallel(partial(_of_module, module.column_names(name, first)), blocks)
-            events, lost = zip(*parts, strict=True)
-            return _Part("module log", _steady(pl.concat(events)), sum(lost))
-        if any(monitor.is_monitor_line(line) for line in head):
-            parsed = in_parallel(lambda block: monitor.parse_lines(block.lines()["text"]), blocks)
-            found = monitor.settle(pl.concat(parsed))
-            keyed = found.lazy().with_columns(key=pl.struct("db", "name").hash())
-            return _Part("MONITOR", _steady(_of_log(keyed).collect()))
-        if head and re.match(_TWITTER, head[0]):
-            kind, read = "Twitter", partial(_headless, name, _TWITTER, decimal)
-        elif head and re.match(_BARE, head[0]) and not any(_is_header(line) for line in head):
-            kind, read = "table", partial(_headless, name, _BARE, decimal)
-        elif layout := find_layout(name, first, HEADINGS, decimal):
-            rest = whole_rows(blocks)
-            first = next(rest)
-            start, blocks = layout.table(first), chain([first], rest)
-            kind, read = _kind(start), partial(replace(layout, decimal=start.mark).table)
-        else:
-            return _of_table(parse_table(name, joined(blocks), HEADINGS, decimal), timed)
-        rows = in_parallel(lambda block: row_events(read(block), timed, kind != "table"), blocks)
-        return _Part(kind, table_events(rows))
+        try:
+            return _read_blocks(str(source), head, first, rest, timed, decimal)
+        except InputError as error:
+            # A message about a table quotes its cells, and these would be clients' data.
+            if not any(monitor.mentions_client(text) for text in [str(error), *head]):
+                raise
+            raise InputError(
+                f"{source} has MONITOR's lines among other text. "
+                "Give them alone, as `redis-cli monitor` prints them."
+            ) from None
+
+
+def _read_blocks(
+    name: str,
+    head: list[str],
+    first: Block,
+    rest: Iterator[Block],
+    timed: bool,
+    decimal: str | None,
+) -> _Part:
+    blocks = chain([first], rest)
+    if head and head[0].startswith(module.TITLE):
+        parts = in_parallel(partial(_of_module, module.column_names(name, first)), blocks)
+        events, lost = zip(*parts, strict=True)
+        return _Part("module log", _steady(pl.concat(events)), sum(lost))
+    if any(monitor.is_monitor_line(line) for line in head):
+        parsed = in_parallel(lambda block: monitor.parse_lines(block.lines()["text"]), blocks)
+        found = monitor.settle(pl.concat(parsed))
+        keyed = found.lazy().with_columns(key=pl.struct("db", "name").hash())
+        return _Part("MONITOR", _steady(_of_log(keyed).collect()))
+    if head and re.match(_TWITTER, head[0]):
+        kind, read = "Twitter", partial(_headless, name, _TWITTER, decimal)
+    elif head and re.match(_BARE, head[0]) and not any(_is_header(line) for line in head):
+        kind, read = "table", partial(_headless, name, _BARE, decimal)
+    elif layout := find_layout(name, first, HEADINGS, decimal):
+        rest = whole_rows(blocks)
+        first = next(rest)
+        start, blocks = layout.table(first), chain([first], rest)
+        kind, read = _kind(start), partial(replace(layout, decimal=start.mark).table)
+    else:
+        return _of_table(parse_table(name, joined(blocks), HEADINGS, decimal), timed)
+    rows = in_parallel(lambda block: row_events(read(block), timed, kind != "table"), blocks)
+    return _Part(kind, table_events(rows))
 
 
 def _is_header(line: str) -> bool:
@@ -127,7 +147,11 @@ def _of_table(table: Table, timed: bool) -> _Part:
 
 def _of_module(names: list[str], block: Block) -> tuple[pl.DataFrame, int]:
     """The events, and how many rows the log lost."""
-    events = module.scan_events(names, block).collect()
+    try:
+        events = module.scan_events(names, block).collect()
+    except pl.exceptions.PolarsError:
+        # The library's message would quote the line, which may be anything.
+        raise OSError(f"a line from {block.first_line} on is not the module's") from None
     return _of_log(events.lazy()).collect(), int(events.filter(event="lost")["size"].sum())
 
 
