@@ -2,28 +2,40 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from harvest.balancing.log.nginx_config import PASS, Directive, Retries, Settings, passed_to
 
 # What Nginx does if a config says nothing.
 READ_TIMEOUT = 60.0
 
+# The modifier may touch the pattern, as in `location =/health`.
+_MODIFIER_AND_PATTERN = re.compile(r"(=|\^~|~\*?|) ?(.*)", re.DOTALL)
+
+
+class _Match(NamedTuple):
+    """A location that serves a path. If it is not final, an outer regular expression may win."""
+
+    location: "Location"
+    is_final: bool
+
 
 @dataclass(frozen=True, eq=False)
 class Location:
-    """A `location`, or with no `modifier` and `pattern` a `server`. `names` are its own directives.
+    """A `location` block, or with no `modifier` and `pattern` a `server` block."""
 
-    It passes requests by `protocol` to `target`, if it has one. `upgrades` means WebSockets too.
-    """
-
+    # The first name of the server that it is in.
     server: str
     modifier: str
     pattern: str
+    # The names of its own directives.
     names: frozenset[str]
+    # How it passes requests on, such as `proxy` or `fastcgi`, and where to, if it does.
     protocol: str
     target: str
     retries: Retries
+    # Whether it passes WebSockets too.
     upgrades: bool
     children: tuple["Location", ...]
 
@@ -37,78 +49,118 @@ class Location:
 
     @property
     def group(self) -> str:
+        """The name of the upstream group that it passes to."""
         return passed_to(self.target)
 
     @property
     def title(self) -> str:
-        words = ["location", self.modifier, self.pattern, self.server and f"of {self.server}"]
-        return " ".join(filter(None, words))
+        """What to call it, as in `location = /health of shop.example`."""
+        words = ["location", self.modifier, self.pattern]
+        if self.server:
+            words += ["of", self.server]
+        return " ".join(word for word in words if word)
 
     def within(self) -> Iterator["Location"]:
+        """Yield every block inside this one, in the config's order."""
         for child in self.children:
             yield child
             yield from child.within()
 
     def serving(self, path: str) -> "Location":
-        return self._search(path)[0]
-
-    def _search(self, path: str) -> tuple["Location", bool]:
-        """An exact match; else the longest prefix, unless a regular expression matches, the
-        innermost first. The flag says that no outer one gets a turn."""
-        for child in self.children:
-            if child.modifier == "=" and child.pattern == path:
-                return child, True
-        prefixes = [c for c in self.children if c.is_prefix and path.startswith(c.pattern)]
-        longest = max(prefixes, key=lambda child: len(child.pattern), default=None)
-        found, final = longest._search(path) if longest else (self, False)
-        if not final and not (longest and longest.modifier == "^~"):
-            for child in self.children:
-                if child.is_regex and child.matches(path):
-                    return child._search(path)[0], True
-        return found, final
+        """Return the location that Nginx would choose for a path, or this one if none fits."""
+        return self._search(path).location
 
     def matches(self, path: str) -> bool:
+        """Say whether a path matches this location's regular expression."""
         # PCRE may leave the P out of a named group.
         pattern = re.sub(r"\(\?<(?=\w)", "(?P<", self.pattern)
-        return bool(re.search(pattern, path, re.IGNORECASE if self.modifier == "~*" else 0))
+        flags = re.IGNORECASE if self.modifier == "~*" else re.NOFLAG
+        return bool(re.search(pattern, path, flags))
+
+    def _search(self, path: str) -> _Match:
+        """Find an exact match, or else a regular expression, or else the longest prefix.
+
+        Regular expressions inside the longest prefix go first, and `^~` shuts out those beside it.
+        """
+        for child in self.children:
+            if child.modifier == "=" and child.pattern == path:
+                return _Match(child, is_final=True)
+
+        match = _Match(self, is_final=False)
+        if longest := self._longest_prefix(path):
+            match = longest._search(path)
+            if match.is_final or longest.modifier == "^~":
+                return match
+
+        for child in self.children:
+            if child.is_regex and child.matches(path):
+                return _Match(child.serving(path), is_final=True)
+        return match
+
+    def _longest_prefix(self, path: str) -> "Location | None":
+        prefixes = [child for child in self.children if child.is_prefix]
+        fitting = [child for child in prefixes if path.startswith(child.pattern)]
+        return max(fitting, key=lambda child: len(child.pattern), default=None)
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What holds in a block, and is inherited by the blocks inside it."""
+
+    settings: Settings = field(default_factory=dict)
+    upgrades: bool = False
+    server: str = ""
 
 
 def read_servers(tree: Sequence[Directive]) -> list[Location]:
-    """Every `server` block. Locations outside one, as in a fragment, make one more."""
-    top = _location([], tree, {}, False, "")
-    servers = [child for child in top.within() if not child.pattern]
-    return [*servers, replace(top, children=tuple(c for c in top.children if c.pattern))]
+    """Return every `server` block. Locations outside one, as in a fragment, make one more."""
+    top = _location([], tree, _Scope())
+    servers = [block for block in top.within() if not block.pattern]
+    loose = tuple(child for child in top.children if child.pattern)
+    return [*servers, replace(top, children=loose)]
 
 
-def _location(
-    arguments: Sequence[str],
-    block: Sequence[Directive],
-    inherited: Settings,
-    upgrades: bool,
-    server: str,
-) -> Location:
+def _location(arguments: Sequence[str], block: Sequence[Directive], outer: _Scope) -> Location:
     own = {directive["directive"]: directive["args"] for directive in block}
-    settings, server = inherited | own, "".join(own.get("server_name", [server])[:1])
-    headers = [d["args"][:1] for d in block if d["directive"] == "proxy_set_header"]
-    # A block with headers of its own inherits none.
-    upgrades = any("".join(name).lower() == "upgrade" for name in headers) if headers else upgrades
-    passes = [(found[1], own[name][0]) for name in own if (found := PASS.fullmatch(name))]
-    protocol, target = passes[0] if passes else ("proxy", "")
-    retries = Retries.from_settings(protocol, settings)
-    words = re.fullmatch(r"(=|\^~|~\*?|) ?(.*)", " ".join(arguments), re.DOTALL)
+    server_names = own.get("server_name", [outer.server])
+    scope = _Scope(
+        settings=outer.settings | own,
+        upgrades=_passes_upgrades(block, outer),
+        server=server_names[0] if server_names else "",
+    )
+    protocol, target = _destination(own)
+    retries = Retries.from_settings(protocol, scope.settings)
+    words = _MODIFIER_AND_PATTERN.fullmatch(" ".join(arguments))
     assert words is not None
+    children = [
+        _location(directive["args"], directive["block"], scope)
+        for directive in block
+        if directive["directive"] in ("http", "server", "location") and "block" in directive
+    ]
     return Location(
-        server=server.strip("_"),
+        server=scope.server.strip("_"),
         modifier=words[1],
         pattern=words[2],
         names=frozenset(own),
         protocol=protocol,
         target=target,
         retries=replace(retries, read_timeout=retries.read_timeout or READ_TIMEOUT),
-        upgrades=upgrades,
-        children=tuple(
-            _location(d["args"], d["block"], settings, upgrades, server)
-            for d in block
-            if d["directive"] in ("http", "server", "location") and "block" in d
-        ),
+        upgrades=scope.upgrades,
+        children=tuple(children),
     )
+
+
+def _passes_upgrades(block: Sequence[Directive], outer: _Scope) -> bool:
+    headers = [line["args"] for line in block if line["directive"] == "proxy_set_header"]
+    # Only a block with no headers of its own inherits any.
+    if not headers:
+        return outer.upgrades
+    return any(header and header[0].lower() == "upgrade" for header in headers)
+
+
+def _destination(own: Settings) -> tuple[str, str]:
+    """Return the protocol and the target of a block's `proxy_pass`, or the like."""
+    for name, arguments in own.items():
+        if found := PASS.fullmatch(name):
+            return found[1], arguments[0]
+    return "proxy", ""
