@@ -292,6 +292,19 @@ def test_a_websocket_holds_its_place_until_it_closes(stage):
     assert stage.statuses(count=1) == [200]
 
 
+def test_a_time_out_counts_against_the_server_though_a_stale_page_hides_it(stage):
+    cached = """location /cached {
+        proxy_pass http://app; proxy_read_timeout 500ms; proxy_next_upstream off;
+        proxy_cache pages; proxy_cache_key page; proxy_cache_valid 1s; proxy_cache_use_stale timeout; }"""
+    http = "proxy_cache_path cache keys_zone=pages:1m;"
+    stage.start("server {a} fail_timeout=1h; server {b} backup;", http=http, locations=cached)
+    assert stage.fetch("/cached") == (200, b"a")
+    time.sleep(2)
+    assert stage.fetch("/cached?do=hold") == (200, b"a")
+    stage.await_log(2)
+    assert stage.fetch() == (200, b"b")
+
+
 def test_backends_may_speak_tls(stage):
     key = stage.site.folder / "backend.pem"
     make_key = [
