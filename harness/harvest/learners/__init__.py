@@ -1,1 +1,1 @@
-"""Search methods that know no subject."""
+"""This package has the search methods that know no subject."""
