@@ -1,35 +1,31 @@
-"""What other waits would have cost, from the outcomes that a logged wait implies.
+"""This module says what other waits would have cost, from the outcomes that a logged wait implies.
 
 A machine that was given w reveals every wait up to w and, if it came back, every wait at all.
 Averaging what is revealed flatters long waits, which only the lucky machines reveal. So each
 outcome is weighted by 1 / the chance that it was revealed, as in "Sayer: Using Implicit Feedback to
-Optimize System Policies". Where it was not, the machine's like stand in for it, and their weight is
-taken back from all that ran the same risk. That adds nothing on average, and removes most noise.
+Optimize System Policies".
+
+Where an outcome is hidden, what is expected of like machines stands in for it, and as much is taken
+back from all that ran the same risk of being hidden. This is augmented inverse weighting. It adds
+nothing on average, and removes most of the noise.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from harvest.bandits.regression import encode
 from harvest.core.arrays import Floats
 from harvest.waiting.incidents import Waits
-
-# Groups are told apart by their reboots in this many spans of time.
-SPANS = 8
-LEVELS = 256
-LEAST_IN_GROUP = 25
-MOST_DEPTH = 10
-# A split's χ² must pass this, and twice its degrees of freedom more.
-LEAST_EVIDENCE = 20
+from harvest.waiting.survival import KaplanMeier
 
 
 @dataclass(frozen=True)
 class Implied:
-    """For each incident (a row) and wait (a column). A single cell may be impossible, such as a
-    negative time, and a mean of cells is right on average.
+    """These are the outcomes of each incident (a row) under each wait (a column).
+
+    One cell may be impossible, such as a negative time, but a mean of cells is right on average.
 
     `downtime` is for one VM. `weight` is 1 / the chance that the outcome was revealed, or 0 if it
     was not. `unknown` is that weight for a reboot that no machine of its kind was spared.
@@ -41,122 +37,93 @@ class Implied:
     unknown: Floats
 
 
-class _Course:
-    """How a group's waits ended, at each distinct time (Kaplan and Meier).
-
-    A machine that comes back just as its wait ends is not rebooted.
-    """
-
-    def __init__(self, ended: Floats, came_back: np.ndarray) -> None:
-        self.times, self.place, endings = np.unique(ended, return_inverse=True, return_counts=True)
-        returns = np.bincount(self.place, came_back)
-        waiting = endings[::-1].cumsum()[::-1]
-        self.reboots = endings - returns
-        self.hazard = self.reboots / np.maximum(waiting - returns, 1)
-        # The share still down after each time, had none been rebooted.
-        self.down = np.cumprod(1 - returns / waiting)
-        self.area = np.cumsum(np.diff(self.times, prepend=0) * np.append(1, self.down[:-1]))
-
-
 def implied_outcomes(
     log: Waits, waits: Sequence[float] | Floats, groups: Sequence[np.ndarray]
 ) -> Implied:
-    """Within each of the `groups` of rows, the logged wait must not depend on the machine."""
-    lost, rebooted, weight, unknown = np.zeros((4, len(waits), len(log)))
+    """Work out every incident's outcome under every wait.
+
+    Within each of the `groups` of rows, the logged wait must not depend on the machine.
+    """
+    shape = (len(log), len(waits))
+    time_lost = np.zeros(shape, order="F")
+    rebooted = np.zeros(shape, order="F")
+    weight = np.zeros(shape, order="F")
+    unknown = np.zeros(shape, order="F")
     for rows in groups:
-        ended, came_back = log.ended[rows], log.came_back[rows]
-        course = _Course(ended, came_back)
-        # Past a sure reboot nothing is known, and machines are taken never to come back.
-        hazard = np.where(course.hazard < 1, course.hazard, 0)
-        spared = np.append(1, np.cumprod(1 - hazard))
+        group = _Group(log.ended[rows], log.came_back[rows])
         for column, wait in enumerate(waits):
-            before = int(course.times.searchsorted(wait))
-            risks = np.minimum(course.place + ~came_back, before)
-            hidden, chance = ~came_back & (ended < wait), spared[risks]
-            own = np.minimum(ended, wait), ~came_back | (ended > wait)
-            for table, seen, expected in zip(
-                (lost, rebooted), own, _expected(course, wait), strict=True
-            ):
-                charge = np.append(0, np.cumsum(expected * hazard / spared[1:]))
-                outcome = np.where(hidden, expected[course.place], seen)
-                table[column, rows] = outcome / chance - charge[risks]
-            weight[column, rows] = ~hidden / chance
-            unknown[column, rows] = (hidden & (course.hazard[course.place] == 1)) / chance
-    return Implied((lost + rebooted * reboot_costs(log)).T, rebooted.T, weight.T, unknown.T)
-
-
-def _expected(course: _Course, wait: float) -> tuple[Floats, Floats]:
-    """For a machine still down at each time before `wait`: the time that it will have lost by
-    then, and the chance that it is still down."""
-    last = max(int(course.times.searchsorted(wait, "right")) - 1, 0)
-    area = course.area[last] + (wait - course.times[last]) * course.down[last]
-    down = np.maximum(course.down, 1e-12)
-    return course.times + (area - course.area) / down, course.down[last] / down
+            outcomes = _UnderWait(group, wait)
+            time_lost[rows, column] = outcomes.time_lost()
+            rebooted[rows, column] = outcomes.rebooted()
+            weight[rows, column] = outcomes.weight()
+            unknown[rows, column] = outcomes.unknown()
+    downtime = time_lost + rebooted * reboot_costs(log)[:, None]
+    return Implied(downtime, rebooted, weight, unknown)
 
 
 def reboot_costs(log: Waits) -> Floats:
-    """Where the table has none, that of like machines, by ridge regression."""
-    known = ~np.isnan(log.reboot)
-    if known.all():
+    """Return each incident's reboot cost. A missing one is predicted by ridge regression."""
+    is_known = ~np.isnan(log.reboot)
+    if is_known.all():
         return log.reboot
-    costs = log.reboot[known]
-    guess = np.full(len(log), costs.mean())
+    known_costs = log.reboot[is_known]
+    predicted = np.full(len(log), known_costs.mean())
     if log.context.width:
         features = encode(log.context).astype(float)
-        features -= features[known].mean(axis=0)
-        seen = features[known]
-        gram = seen.T @ seen + np.eye(seen.shape[1])
-        guess += features @ np.linalg.solve(gram, seen.T @ costs)
-    return np.where(known, log.reboot, guess.clip(costs.min(), costs.max()))
+        features -= features[is_known].mean(axis=0)
+        training = features[is_known]
+        penalised = training.T @ training + np.eye(training.shape[1])
+        predicted += features @ np.linalg.solve(penalised, training.T @ known_costs)
+    return np.where(is_known, log.reboot, predicted.clip(known_costs.min(), known_costs.max()))
 
 
-def like_groups(log: Waits) -> tuple[list[np.ndarray], list[str]]:
-    """Split the incidents until nothing in the context says who is rebooted early.
+class _Group:
+    """These are incidents that all ran the same risk of a reboot at each time."""
 
-    Returns the rows of each group, and the columns that the logged waits depended on.
-    """
-    groups, steering = [], set()
-    todo = [(np.arange(len(log)), 0)]
-    while todo:
-        rows, depth = todo.pop()
-        split = _best_split(log, rows) if depth < MOST_DEPTH else None
-        if split is None:
-            groups.append(rows)
-        else:
-            steering.add(split[0])
-            todo += [(rows[side], depth + 1) for side in (split[1], ~split[1])]
-    return groups, sorted(steering)
+    def __init__(self, ended: Floats, came_back: np.ndarray) -> None:
+        self.ended = ended
+        self.came_back = came_back
+        self.curves = KaplanMeier(ended, came_back)
+        # Past a sure reboot nothing is known, and machines are taken never to come back.
+        self.is_sure_reboot = self.curves.reboot_hazard == 1
+        self.hazard = np.where(self.is_sure_reboot, 0, self.curves.reboot_hazard)
+        # This is the chance of escaping a reboot at none of the times, at the first, and so on.
+        self.spared = np.append(1, np.cumprod(1 - self.hazard))
 
 
-def _best_split(log: Waits, rows: np.ndarray) -> tuple[str, np.ndarray] | None:
-    """By the log-rank test on reboots, in each span of time."""
-    came_back = log.came_back[rows]
-    course = _Course(log.ended[rows], came_back)
-    variance = course.hazard * (1 - course.hazard)
-    if not log.context.width or not variance.any():
-        return None
-    span = ((course.reboots.cumsum() - course.reboots) * SPANS // course.reboots.sum()).astype(int)
-    spans = span == np.unique(span[variance > 0])[:, None]
+class _UnderWait:
+    """These are the outcomes of a group's incidents, had they all been given one wait."""
 
-    def faced(by_time: Floats) -> Floats:
-        so_far = np.pad(np.cumsum(spans * by_time, axis=1), [(0, 0), (1, 0)])
-        return so_far[:, course.place + ~came_back]
+    def __init__(self, group: _Group, wait: float) -> None:
+        self._group = group
+        self._wait = wait
+        times_before_wait = int(group.curves.times.searchsorted(wait))
+        self._times_at_risk = np.minimum(group.curves.times_at_risk, times_before_wait)
+        self._chance_revealed = group.spared[self._times_at_risk]
+        self._is_hidden = ~group.came_back & (group.ended < wait)
 
-    surplus = (spans[:, course.place] & ~came_back) - faced(course.hazard)
-    noise = faced(variance)
-    best, found = float(LEAST_EVIDENCE + 2 * len(spans)), None
-    for column in log.context[rows]:
-        ordered = column.dtype != pl.String
-        level = column.rank("dense").fill_null(0).to_numpy().astype(np.int64)
-        level = level * LEVELS // max(level.max() + 1, LEVELS) if ordered else level
-        sums = np.array([np.bincount(level, v) for v in [np.ones(len(rows)), *surplus, *noise]])
-        sums = sums.cumsum(axis=1) if ordered else sums
-        size, (excess, share) = sums[0], np.split(sums[1:], 2)
-        spread = share * (1 - share / noise.sum(axis=1, keepdims=True))
-        # The 1 keeps a single rare reboot from passing for evidence.
-        evidence = (excess**2 / (spread + 1)).sum(axis=0)
-        evidence *= np.minimum(size, len(rows) - size) >= LEAST_IN_GROUP
-        if evidence.max() > best:
-            best, at = evidence.max(), evidence.argmax()
-            found = column.name, level <= at if ordered else level == at
-    return found
+    def time_lost(self) -> Floats:
+        """Return the time until each machine came back or its reboot began."""
+        revealed = np.minimum(self._group.ended, self._wait)
+        return self._augmented(revealed, self._group.curves.expected_time_lost(self._wait))
+
+    def rebooted(self) -> Floats:
+        """Return whether each machine was rebooted, as a number."""
+        revealed = ~self._group.came_back | (self._group.ended > self._wait)
+        return self._augmented(revealed, self._group.curves.chance_of_reboot(self._wait))
+
+    def weight(self) -> Floats:
+        """Return how many outcomes each revealed one stands for."""
+        return np.where(self._is_hidden, 0, 1 / self._chance_revealed)
+
+    def unknown(self) -> Floats:
+        """Return how many outcomes each stands for, where all of its kind are hidden."""
+        had_no_chance = self._is_hidden & self._group.is_sure_reboot[self._group.curves.place]
+        return np.where(had_no_chance, 1 / self._chance_revealed, 0)
+
+    def _augmented(self, revealed: np.ndarray, expected_by_time: Floats) -> Floats:
+        group = self._group
+        outcome = np.where(self._is_hidden, expected_by_time[group.curves.place], revealed)
+        # This is what the stand-ins add on average, for a machine at risk so many times.
+        added = np.append(0, np.cumsum(expected_by_time * group.hazard / group.spared[1:]))
+        return np.asarray(outcome / self._chance_revealed - added[self._times_at_risk])

@@ -1,54 +1,101 @@
-"""Lays out the answer to how long to wait for a machine."""
+"""This module lays out the answer to how long to wait for a machine."""
+
+from typing import cast
 
 from harvest.core.estimates import CANNOT_BE_KNOWN, Evaluation
 from harvest.report.findings import Table
-from harvest.report.numbers import number
+from harvest.report.numbers import NO_FIGURE, number
 from harvest.tables.units import SECONDS
+from harvest.waiting.answer import WaitFacts
+from harvest.waiting.downtime import WaitEstimate
+
+HEADER = (
+    "Wait",
+    "Total",
+    "Per incident",
+    "95% interval",
+    "Change",
+    "95% interval",
+    "Rebooted",
+    "Verdict",
+)
+# A rarer wait would be shown as 0%.
+LEAST_SHARE_TO_SHOW = 0.005
+MOST_COLUMNS_TO_NAME = 30
 
 
 def wait_tables(found: Evaluation) -> list[Table]:
-    facts = found.facts
-    scale, logged = SECONDS[facts["table_unit"] or "s"], facts["logged_mean"]
-    unit = "VM-" * facts["weighted"] + (facts["table_unit"] or "time")
-
-    def time(value: float | None, style: str = ",.2f") -> str:
-        return number(None if value is None else value / scale, style)
-
-    def change(value: float | None) -> str:
-        return number(value / logged if value is not None and logged else None, "+.1%")
-
-    cells = [
-        [row["policy"], CANNOT_BE_KNOWN, *"–" * 5, row["verdict"]]
-        if row["mean"] is None
-        else [
-            row["policy"],
-            time(row["total"], ",.0f"),
-            time(row["mean"]),
-            f"{time(row['low'])} to {time(row['high'])}",
-            change(row["difference"]),
-            f"{change(row['difference_low'])} to {change(row['difference_high'])}",
-            number(row["reboot_rate"], ".0%"),
-            row["verdict"],
-        ]
-        for row in (estimate.row() for estimate in found.estimates)
+    """Lay out each policy's downtime, and then what the answers rest on."""
+    facts = cast(WaitFacts, found.facts)
+    rows = [_row(cast(WaitEstimate, estimate), facts) for estimate in found.estimates]
+    advice = _advice(found.recommended, facts)
+    reasons = [
+        f"{estimate.policy}: {estimate.reason}"
+        for estimate in found.estimates
+        if estimate.verdict != "supported"
     ]
-    header = ["Wait", "Total", "Mean", "95% interval", "Against the log", "95%, jointly"]
-    title = (
-        f"Downtime in {unit}: {time(facts['logged_total'], ',.0f')} in the log, over "
-        f"{facts['incidents']:,} incidents, of which {facts['came_back']:,} came back"
+    return [
+        Table(_title(facts), HEADER, rows, advice, wordy=(0, len(HEADER) - 1)),
+        Table("What the answers rest on", [], [], [*reasons, _context(facts), *found.notes]),
+    ]
+
+
+def _title(facts: WaitFacts) -> str:
+    unit = facts["table_unit"] or "time"
+    if facts["weighted"]:
+        unit = f"VM-{unit}"
+    total = _time(facts["logged_total"], facts, ",.0f")
+    return (
+        f"Downtime in {unit}: {total} in the log, over {facts['incidents']:,} incidents, "
+        f"of which {facts['came_back']:,} came back"
     )
-    advice = [
-        f"Recommended: {found.recommended}" if found.recommended else "The log supports no change."
+
+
+def _row(estimate: WaitEstimate, facts: WaitFacts) -> list[str]:
+    if estimate.mean is None:
+        blanks = [NO_FIGURE] * (len(HEADER) - 3)
+        return [estimate.policy, CANNOT_BE_KNOWN, *blanks, estimate.verdict]
+    return [
+        estimate.policy,
+        _time(estimate.total, facts, ",.0f"),
+        _time(estimate.mean, facts),
+        f"{_time(estimate.low, facts)} to {_time(estimate.high, facts)}",
+        _change(estimate.difference, facts),
+        f"{_change(estimate.difference_low, facts)} to {_change(estimate.difference_high, facts)}",
+        number(estimate.reboot_rate, ".0%"),
+        estimate.verdict,
     ]
-    if shares := facts.get("learned_waits"):
-        usual = [f"{wait} for {share:.0%}" for wait, share in shares.items() if share >= 0.005]
+
+
+def _time(seconds: float | None, facts: WaitFacts, style: str = ",.2f") -> str:
+    """Write a time in the unit that the user's table had."""
+    if seconds is None:
+        return NO_FIGURE
+    return number(seconds / SECONDS[facts["table_unit"] or "s"], style)
+
+
+def _change(difference: float | None, facts: WaitFacts) -> str:
+    """Write a difference as a share of the logged downtime."""
+    if difference is None or facts["logged_mean"] == 0:
+        return NO_FIGURE
+    return number(difference / facts["logged_mean"], "+.1%")
+
+
+def _advice(recommended: str | None, facts: WaitFacts) -> list[str]:
+    advice = [f"Recommended: {recommended}" if recommended else "The log supports no change."]
+    if "learned_waits" in facts:
+        usual = [
+            f"{wait} for {share:.0%}"
+            for wait, share in facts["learned_waits"].items()
+            if share >= LEAST_SHARE_TO_SHOW
+        ]
         advice.append(f"The learned policy waits {', '.join(usual)}.")
-    reasons = [f"{e.policy}: {e.reason}" for e in found.estimates if e.verdict != "supported"]
-    context = (
-        f"Context: {', '.join(facts['context'][:30]) or 'none'}. "
+    return advice
+
+
+def _context(facts: WaitFacts) -> str:
+    columns = ", ".join(facts["context"][:MOST_COLUMNS_TO_NAME]) or "none"
+    return (
+        f"Context: {columns}. "
         "If any of it was not known when the wait began, name the rest with --context."
     )
-    return [
-        Table(title, [*header, "Rebooted", "Verdict"], cells, advice, wordy=(0, 7)),
-        Table("What the answers rest on", [], [], [*reasons, context, *found.notes]),
-    ]

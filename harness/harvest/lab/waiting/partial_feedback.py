@@ -7,7 +7,8 @@ import numpy as np
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
 from harvest.core.intervals import Interval, mean_interval
-from harvest.waiting.downtime import WaitStudy, usual_wait, usual_waits
+from harvest.waiting.candidates import usual_wait, usual_waits
+from harvest.waiting.downtime import WaitStudy
 from harvest.waiting.implied import implied_outcomes, reboot_costs
 from harvest.waiting.incidents import Waits
 from harvest.waiting.learner import WaitLearner
