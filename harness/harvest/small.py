@@ -1,51 +1,84 @@
-"""Load indices and a migration policy, from a table of utilisations and completion times."""
+"""This is the API for learning when to move jobs between machines, by the method called SMALL.
+
+It takes a table of the machines' utilisations, and of how long jobs took on them.
+"""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-import numpy as np
 import pandas as pd
 
 from harvest.balancing.policy.format import BalancingPolicy
-from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
-from harvest.core.intervals import mean_interval
-from harvest.migration import replay as migration
 from harvest.migration.comparator import learn_indices
 from harvest.migration.policy import LoadIndices
-from harvest.migration.replay import Delays
-from harvest.migration.tuning import FEWEST_TESTS, TESTS, as_policy, learn_rules
-from harvest.migration.utilisation import Columns, Measurements, read_measurements
-from harvest.policies import load_policy
+from harvest.migration.replay import Delays, cases_for
+from harvest.migration.rules import as_policy
+from harvest.migration.saved import Trained
+from harvest.migration.scoring import Sample, baselines
+from harvest.migration.tuning import FEWEST_TESTS, TESTS, learn_rules
+from harvest.migration.utilisation import Columns, read_measurements
 from harvest.tables.reader import Source
 
-__all__ = ["Columns", "Delays", "Result", "evaluate", "train"]
+__all__ = ["Columns", "Delays", "Result", "Trained", "evaluate", "train"]
 
-# More would take memory, and barely narrow an interval.
-MOST_RUNS = 200_000
+
+class Summary(TypedDict):
+    """This is a result as JSON."""
+
+    sites: list[str]
+    resources: list[str]
+    results: list[dict[Hashable, object]]
+    comparisons: list[dict[Hashable, object]]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
 class Result:
-    """`results` has a row for this policy and for each yardstick. `comparisons` says how often the
-    index, or one column as it stands, picks the faster of two sites. `low` and `high` are 95%."""
+    """A result is load indices and a policy, with their scores on a table.
+
+    `results` has a row for this policy and for each rival. `comparisons` says how often the index,
+    or one utilisation as it stands, picks the faster of two sites. `low` and `high` are the ends of
+    95% intervals. `unbeaten` names the row that must stay, if this policy is not surely faster:
+    "local" or "running".
+    """
 
     indices: LoadIndices
     policy: BalancingPolicy
     results: pd.DataFrame
     comparisons: pd.DataFrame
     notes: list[str]
+    unbeaten: str | None = None
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "sites": list(self.indices.sites),
-            "resources": list(self.indices.resources),
-            "results": self.results.to_dict("records"),
-            "comparisons": self.comparisons.to_dict("records"),
-            "notes": self.notes,
-        }
+    @property
+    def improves(self) -> bool:
+        """This says whether the policy is surely faster than what runs."""
+        return self.unbeaten is None
+
+    def save_if_better(self, indices: Path, policy: Path) -> None:
+        """Write both files if the policy `improves`, and add a note on what was done."""
+        if self.improves:
+            Trained(self.indices, self.policy).save(indices, policy)
+            self.notes.append(f"The policy is in {policy}, and the load indices in {indices}.")
+            return
+        rival = "never moving them" if self.unbeaten == "local" else "the earlier policy"
+        self.notes.append(
+            f"The table does not show that the learned policy runs jobs faster than {rival}, "
+            f"so {policy} and {indices} were not written."
+        )
+
+    def summary(self) -> Summary:
+        """Return what `--json` prints."""
+        return Summary(
+            sites=list(self.indices.sites),
+            resources=list(self.indices.resources),
+            results=self.results.to_dict("records"),
+            comparisons=self.comparisons.to_dict("records"),
+            notes=self.notes,
+        )
 
 
 def train(
@@ -57,25 +90,30 @@ def train(
     home: str = "arg_site",
     seed: int = 0,
     columns: Columns | None = None,
+    running: Trained | None = None,
 ) -> Result:
     """Learn from the table's first load patterns, and score on the last `holdout` of them.
 
-    `home` is the Nginx variable that names the site at which a job arrived.
+    `home` is the Nginx variable that names the site at which a job arrived. `running` is from an
+    earlier training, which the new one must beat as well as never moving a job.
     """
-    delays, home = delays or Delays(), home.removeprefix("$").lower()
+    delays = delays or Delays()
+    home = home.removeprefix("$").lower()
     if not re.fullmatch("[a-z0-9_]+", home):
         raise InputError(f"--home is an Nginx variable, such as arg_site, and {home!r} is not.")
     if tests < FEWEST_TESTS or seed < 0:
         raise InputError(f"--tests is at least {FEWEST_TESTS}, and --seed at least 0.")
-    training, held_out = read_measurements(table, columns).split(holdout)
-    runs, held_runs = migration.side_by_side(training), migration.side_by_side(held_out)
-    indices = learn_indices(training, seed)
-    rules = learn_rules(
-        migration.cases_for(indices, training, _sample(runs), delays, seed), tests, seed
-    )
-    found = _score(indices, as_policy(rules, training.sites, home), held_out, held_runs, delays)
-    found.notes.insert(0, f"Learned from the table's first {len(training.runs):,} runs.")
-    return found
+    earlier, later = read_measurements(table, columns).split(holdout)
+    training = Sample(earlier)
+    held_out = Sample(later)
+
+    indices = learn_indices(earlier, seed)
+    cases = cases_for(indices, earlier, training.runs, delays, seed)
+    policy = as_policy(learn_rules(cases, tests, seed), earlier.sites, home)
+
+    result = _score(Trained(indices, policy), held_out, delays, running)
+    result.notes.insert(0, f"Learned from the table's first {len(earlier.runs):,} runs.")
+    return result
 
 
 def evaluate(
@@ -87,73 +125,39 @@ def evaluate(
     columns: Columns | None = None,
 ) -> Result:
     """Score what `train` learned on another table, or under other delays."""
-    index = load_policy(indices) if isinstance(indices, str | Path) else indices
-    rules = load_policy(policy) if isinstance(policy, str | Path) else policy
-    if not isinstance(index, LoadIndices):
-        raise InputError(f"{indices} holds no load indices. `harvest small train` writes them.")
-    if not (isinstance(rules, BalancingPolicy) and migration.is_migration_policy(rules)):
-        name = policy if isinstance(policy, str | Path) else "The policy"
-        raise InputError(f"{name} is no migration policy. `harvest small train` writes one.")
-    columns = columns or Columns()
-    measured = read_measurements(table, replace(columns, resources=tuple(index.resources)))
-    # As with any label in a table, letter case does not matter.
-    known = {name.lower(): name for name in index.sites}
-    if strangers := [name for name in measured.sites if name.lower() not in known]:
-        raise InputError(
-            f"{measured.source} has the site {strangers[0]}, which has no load index. Train again."
-        )
-    measured = replace(measured, sites=[known[name.lower()] for name in measured.sites])
-    return _score(index, rules, measured, migration.side_by_side(measured), delays or Delays())
+    trained = Trained.load(indices, policy)
+    columns = replace(columns or Columns(), resources=tuple(trained.indices.resources))
+    measured = trained.aligned(read_measurements(table, columns))
+    return _score(trained, Sample(measured), delays or Delays())
 
 
 def _score(
-    indices: LoadIndices,
-    policy: BalancingPolicy,
-    measured: Measurements,
-    runs: np.ndarray,
-    delays: Delays,
+    trained: Trained, sample: Sample, delays: Delays, running: Trained | None = None
 ) -> Result:
-    left_out, runs = len(measured.runs) - _count(runs), _sample(runs)
-    cases, count = migration.cases_for(indices, measured, runs, delays), len(measured.sites)
-    outcomes = {
-        "local": cases.outcomes(migration.stay_home(count)),
-        "random": cases.outcomes(migration.at_random(count)),
-        "fastest_site": cases.by_least(cases.completion.mean(axis=0)),
-        "least_index": cases.outcomes(migration.least_index(count)),
-        "learned": cases.outcomes(migration.rules_of(policy, measured.sites)),
-        "best_possible": cases.best_possible(),
-    }
-    results = [
-        {"policy": name}
-        | _cells("speed_up", found.speed_up.reshape(-1, count).mean(axis=1))
-        | {"mean": float(found.seconds.mean()), "moved": float(found.moved.mean())}
-        for name, found in outcomes.items()
-    ]
-    latest = measured.runs["latest"].to_numpy()[runs]
-    measures = [("load index", cases.own)]
-    measures += [
-        (name, use[latest]) for name, use in zip(measured.resources, measured.use.T, strict=True)
-    ]
-    comparisons = [
-        {"measure": name} | _cells("right", migration.picks_faster(values, cases.completion), 1)
-        for name, values in measures
-    ]
-    notes = [f"Scored on {_count(runs):,} runs, as if each job were the only one being moved."]
-    if left_out:
-        notes.append(f"Left out {left_out:,} runs of jobs that did not run on every site.")
-    return Result(indices, policy, pd.DataFrame(results), pd.DataFrame(comparisons), notes)
+    notes = [f"Scored on {len(sample):,} runs, as if each job were the only one being moved."]
+    if sample.left_out:
+        notes.append(f"Left out {sample.left_out:,} runs of jobs that did not run on every site.")
+    cases, learned = sample.replay(trained, delays)
+    outcomes = baselines(cases)
+    to_beat = ["local"]
+    if running:
+        try:
+            _, outcomes["running"] = sample.replay(running, delays)
+        except InputError:
+            notes.append("The earlier policy is for other sites or utilisations than these.")
+        else:
+            # Nothing is lost by replacing a policy with one that places every job as it does.
+            if (outcomes["running"].seconds != learned.seconds).any():
+                to_beat.append("running")
+    outcomes["learned"] = learned
+    outcomes["best_possible"] = cases.best_possible()
 
-
-def _count(runs: np.ndarray) -> int:
-    return int(np.count_nonzero(np.bincount(runs.ravel())))
-
-
-def _sample(runs: np.ndarray) -> np.ndarray:
-    """Rows at random, still in order of time."""
-    rows = np.random.default_rng(0).permutation(len(runs))[: MOST_RUNS // runs.shape[1]]
-    return np.asarray(runs[np.sort(rows)])
-
-
-def _cells(key: str, series: Floats, most: float = np.inf) -> dict[str, float]:
-    found = mean_interval(series)
-    return {key: found.value, "low": max(found.low, 0.0), "high": min(found.high, most)}
+    unbeaten = [name for name in to_beat if not sample.surely_faster(learned, outcomes[name])]
+    return Result(
+        indices=trained.indices,
+        policy=trained.policy,
+        results=pd.DataFrame([sample.score_policy(name, own) for name, own in outcomes.items()]),
+        comparisons=pd.DataFrame(sample.score_measures(cases)),
+        notes=notes,
+        unbeaten=unbeaten[0] if unbeaten else None,
+    )

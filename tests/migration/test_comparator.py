@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 from harvest.migration.comparator import learn_indices
-from harvest.migration.replay import Delays, cases_for, picks_faster, side_by_side
+from harvest.migration.pairing import side_by_side
+from harvest.migration.replay import Delays, cases_for
+from harvest.migration.scoring import picks_faster
 from harvest.migration.utilisation import read_measurements
 
 

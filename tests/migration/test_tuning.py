@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from harvest.migration.replay import Cases, least_index, rules_of
-from harvest.migration.tuning import Migration, as_policy, learn_rules
+from harvest.migration.replay import Cases
+from harvest.migration.rules import as_policy, least_index, rules_of
+from harvest.migration.tuning import Migration, learn_rules
 
 
 def lesson(rules, loads, completion):

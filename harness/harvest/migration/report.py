@@ -1,4 +1,4 @@
-"""Tables and plots of load indices and migration policies."""
+"""This module lays out the scores of load indices and migration policies."""
 
 from typing import TYPE_CHECKING
 
@@ -16,60 +16,64 @@ POLICIES = {
     "random": "Random site",
     "fastest_site": "Always the fastest site",
     "least_index": "Least index",
+    "running": "The earlier policy",
     "learned": "Learned",
     "best_possible": "Best possible",
 }
 LENGTH_BANDS = 10
+PERCENTILES = range(5, 100, 5)
+THICK_PERCENTILES = (5, 50, 95)
+MOST_SPEED_UP = 5.5
 
 
 def result_tables(
     results: pd.DataFrame, comparisons: pd.DataFrame, notes: list[str]
 ) -> list[Table]:
-    return [
-        Table(
-            "How often the lower value is the faster of two sites",
-            ["Measure", "Right", "95% interval"],
-            [
-                [row["measure"], f"{row['right']:.1%}", f"{row['low']:.1%} to {row['high']:.1%}"]
-                for row in comparisons.to_dict("records")
-            ],
-        ),
-        Table(
-            "Speed-up over running each job where it arrives",
-            ["Policy", "Speed-up", "95% interval", "Mean time (s)", "Jobs moved"],
-            [
-                [
-                    POLICIES[row["policy"]],
-                    f"{row['speed_up']:.2f}",
-                    f"{row['low']:.2f} to {row['high']:.2f}",
-                    f"{row['mean']:.4g}",
-                    f"{row['moved']:.0%}",
-                ]
-                for row in results.to_dict("records")
-            ],
-            notes,
-        ),
+    """Lay out how well the index ranks sites, and then how each policy does."""
+    return [_measures_table(comparisons), _policies_table(results, notes)]
+
+
+def _measures_table(comparisons: pd.DataFrame) -> Table:
+    rows = [
+        [row["measure"], f"{row['right']:.1%}", f"{row['low']:.1%} to {row['high']:.1%}"]
+        for row in comparisons.to_dict("records")
     ]
+    title = "How often the lower value is the faster of two sites"
+    return Table(title, ["Measure", "Right", "95% interval"], rows)
+
+
+def _policies_table(results: pd.DataFrame, notes: list[str]) -> Table:
+    rows = [
+        [
+            POLICIES[row["policy"]],
+            f"{row['speed_up']:.2f}",
+            f"{row['low']:.2f} to {row['high']:.2f}",
+            f"{row['mean']:.4g}",
+            f"{row['moved']:.0%}",
+        ]
+        for row in results.to_dict("records")
+    ]
+    header = ["Policy", "Speed-up", "95% interval", "Mean time (s)", "Jobs moved"]
+    return Table("Speed-up over running each job where it arrives", header, rows, notes)
 
 
 def contours(axes: "Axes", length: Floats, speed_up: Floats, best: Floats) -> None:
-    """The paper's Figure 14: by a job's length, every 5% of the distribution of speed-up."""
+    """Draw the paper's Figure 14: every 5% of the distribution of speed-up, by a job's length."""
+    # The tables above are printed without loading matplotlib.
+    from harvest.report.plots import BLUE, VERMILION
+
     bands = np.array_split(np.argsort(length, kind="stable"), LENGTH_BANDS)
     seconds = [length[band].mean() for band in bands]
-    for percent in range(5, 100, 5):
-        marked = percent in (5, 50, 95)
-        axes.plot(
-            [np.percentile(speed_up[band], percent) for band in bands],
-            seconds,
-            color="#0072B2",
-            linewidth=1.6 if marked else 0.5,
-            label="Learned, every 5%\n(thick: 5%, 50%, 95%)" if percent == 50 else None,
-        )
-        if marked:
+    for percent in PERCENTILES:
+        is_thick = percent in THICK_PERCENTILES
+        is_labelled = percent == 50
+        learned = [np.percentile(speed_up[band], percent) for band in bands]
+        label = "Learned, every 5%\n(thick: 5%, 50%, 95%)" if is_labelled else None
+        axes.plot(learned, seconds, color=BLUE, linewidth=1.6 if is_thick else 0.5, label=label)
+        if is_thick:
             limit = [np.percentile(best[band], percent) for band in bands]
-            label = "Best possible" if percent == 50 else None
-            axes.plot(limit, seconds, "--", color="#D55E00", linewidth=1.2, label=label)
-    axes.set(
-        xlabel="Speed-up", ylabel="Mean local time to the checkpoint (s)", xlim=(0, 5.5), ylim=0
-    )
+            label = "Best possible" if is_labelled else None
+            axes.plot(limit, seconds, "--", color=VERMILION, linewidth=1.2, label=label)
+    axes.set(xlabel="Speed-up", xlim=(0, MOST_SPEED_UP))
+    axes.set(ylabel="Mean local time to the checkpoint (s)", ylim=0)
     axes.grid()

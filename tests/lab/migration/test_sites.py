@@ -9,7 +9,7 @@ import pytest
 from harvest.core.services import SERVICES
 from harvest.lab.migration.site_workload import Workload
 from harvest.migration.comparator import learn_indices
-from harvest.migration.replay import indices_before
+from harvest.migration.load_index import indices_before
 from harvest.migration.utilisation import read_measurements
 
 CPU, DISK = 0, 1

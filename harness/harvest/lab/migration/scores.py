@@ -9,8 +9,9 @@ from harvest.core.errors import RunError
 from harvest.lab.migration.site_workload import CHECKPOINTS
 from harvest.lab.migration.sites import completions
 from harvest.lab.migration.stored import ORIGINALS, SERVERS, Cell, Seed
-from harvest.migration import replay as migration
+from harvest.migration import scoring
 from harvest.migration.load_index import filtered
+from harvest.migration.rules import least_index, rules_of
 
 LOAD_AVERAGE_SECONDS = 60
 
@@ -21,9 +22,9 @@ def speed_ups(seed: Seed, cell: Cell) -> pd.DataFrame:
     cases, average = seed.cases(seed.held_out, cell, runs), load_average(seed)[runs]
     length = seed.held_out.runs.select(pl.col("completion").mean().over("job")).to_series()
     outcomes = {
-        "speed_up": cases.outcomes(migration.rules_of(seed.policy(cell), SERVERS)),
+        "speed_up": cases.outcomes(rules_of(seed.policy(cell), SERVERS)),
         "best_possible": cases.best_possible(),
-        "least_index": cases.outcomes(migration.least_index(len(SERVERS))),
+        "least_index": cases.outcomes(least_index(len(SERVERS))),
         "least_load_average": cases.by_least(average),
         "fastest_site": cases.by_least(cases.completion.mean(axis=0)),
     }
@@ -55,7 +56,7 @@ def picks_faster(seed: Seed) -> dict[str, float]:
         "site_alone": slowness[runs],
     }
     return {
-        name: float(migration.picks_faster(values, cases.completion).mean())
+        name: float(scoring.picks_faster(values, cases.completion).mean())
         for name, values in measures.items()
     }
 
@@ -84,7 +85,7 @@ def live_jobs(seed: Seed, cell: Cell) -> pd.DataFrame:
     )
     cases, home = seed.cases(part, cell, runs), jobs["home"].to_numpy()
     arrivals = np.arange(len(jobs)) * count + home
-    rules = migration.rules_of(seed.policy(cell), SERVERS)
+    rules = rules_of(seed.policy(cell), SERVERS)
     return pd.DataFrame(
         {
             "live": cases.completion.ravel()[arrivals] / logged["seconds"].to_numpy(),

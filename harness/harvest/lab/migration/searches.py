@@ -13,7 +13,8 @@ import pandas as pd
 from harvest.core.arrays import Floats
 from harvest.learners.teacher import search
 from harvest.migration.replay import Cases
-from harvest.migration.tuning import LEAST, Migration
+from harvest.migration.rules import LEAST
+from harvest.migration.tuning import Migration
 
 LEARNING_RATES = (0.01, 0.03, 0.1)
 # The size of a population, and the cases that all of it is tested on.

@@ -26,7 +26,8 @@ from harvest.lab.migration.stored import (
 from harvest.lab.runtime.testbed import Testbed
 from harvest.lab.suite import LiveSuite, Options
 from harvest.migration.comparator import learn_indices
-from harvest.migration.tuning import TESTS, as_policy, learn_rules
+from harvest.migration.rules import as_policy
+from harvest.migration.tuning import TESTS, learn_rules
 from harvest.report.findings import Findings
 
 FULL = Settings(

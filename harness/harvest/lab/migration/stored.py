@@ -10,8 +10,9 @@ from pydantic import BaseModel
 
 from harvest.balancing.policy.format import BalancingPolicy
 from harvest.lab.migration.site_workload import SITES, Workload
+from harvest.migration.pairing import side_by_side
 from harvest.migration.policy import LoadIndices
-from harvest.migration.replay import Cases, Delays, cases_for, side_by_side
+from harvest.migration.replay import Cases, Delays, cases_for
 from harvest.migration.utilisation import Measurements, read_measurements
 
 # Of Table II: the overhead of migration and the interval between indices, in milliseconds.
