@@ -54,7 +54,7 @@ class Training:
     improves: bool
 
     def save_if_better(self, path: Path) -> None:
-        """Write the policy's file if it `improves`, and note what was done in the evaluation."""
+        """Write the policy's file if it `improves`, and add a note on what was done."""
         self.evaluation.notes.append(save_if_better(self.policy, self.improves, path))
 
 
@@ -79,7 +79,7 @@ def evaluate(
     decisions = to_decisions(table, columns, _prefixed_columns(table, specs.values(), predictions))
     predicted_costs = None
     if predictions:
-        predicted = numbers_by_action(table, "predictions", predictions, decisions.actions)
+        predicted = numbers_by_action(table, predictions, decisions.actions)
         predicted_costs = -predicted if decisions.is_reward else predicted
     specs = specs or _baselines(decisions)
     return _evaluate(table, decisions, specs, estimators, quantiles, predicted_costs)

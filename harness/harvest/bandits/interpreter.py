@@ -22,7 +22,7 @@ def _read_features(policy: TablePolicy, table: Table) -> dict[str, pl.Series]:
     is_category = {term.feature: term.equals is not None for term in policy.score if term.feature}
     context = {}
     for feature in is_category:
-        name = str(table.find("context", feature))
+        name = table.column(feature)
         if is_category[feature]:
             # As with any label in a table, letter case does not matter.
             context[feature] = table.labels(name).str.to_lowercase()

@@ -61,9 +61,9 @@ def read_target(spec: TargetSpec, table: Table, decisions: Decisions) -> Target:
     return _from_chances(names, spec.to_numpy(float), decisions)
 
 
-def numbers_by_action(table: Table, role: str, prefix: str, actions: Sequence[str]) -> Floats:
+def numbers_by_action(table: Table, prefix: str, actions: Sequence[str]) -> Floats:
     """Read the columns that are named by a prefix and an action, in the order of the actions."""
-    names = [str(table.find(role, prefix + action)) for action in actions]
+    names = [table.column(prefix + action) for action in actions]
     return np.array([table.every_number(name) for name in names]).T
 
 
@@ -78,10 +78,10 @@ def _from_text(spec: str, table: Table, decisions: Decisions) -> Target:
         shares = np.array([list(weights.values())]) / (sum(weights.values()) or 1)
         return _from_chances(list(weights), shares, decisions)
     if kind == "column":
-        name = str(table.find("policy", argument))
+        name = table.column(argument)
         table.require(name, table.cells[name].is_not_null(), "is not an action. Fill it in")
         return _from_choices(table.labels(name).to_pandas(), decisions)
-    chances = numbers_by_action(table, "policy", argument, decisions.actions)
+    chances = numbers_by_action(table, argument, decisions.actions)
     return _from_chances(decisions.actions, chances, decisions)
 
 

@@ -1,4 +1,4 @@
-"""harvest evaluate, train and plan."""
+"""These are the commands for any system's logged decisions: `evaluate`, `train` and `plan`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +11,7 @@ from harvest.cli.output import (
     Json,
     Quantiles,
     check_output,
+    exit_unless,
     print_json,
     show_evaluation,
 )
@@ -28,7 +29,8 @@ Action = Annotated[str | None, typer.Option(help="The column of actions.")]
 Cost = Annotated[str | None, typer.Option(help="The column of outcomes, if lower is better.")]
 Reward = Annotated[str | None, typer.Option(help="The column of outcomes, if higher is better.")]
 Probability = Annotated[
-    str | None, typer.Option(help="The column of probabilities; none estimates them.")
+    str | None,
+    typer.Option(help="The column of each action's chance of being taken; none estimates them."),
 ]
 Context = Annotated[
     list[str] | None, typer.Option(help="A column known before the decision. Default: all others.")
@@ -41,7 +43,11 @@ def evaluate(
     data: Data,
     policy: Annotated[
         list[str] | None,
-        typer.Option(help="only:A, random, random:A=3,B=1, column:NAME, columns:PREFIX or a file."),
+        typer.Option(
+            metavar="SPEC",
+            help="A policy to estimate: only:A, random, random:A=3,B=1, column:NAME, "
+            "columns:PREFIX or a file.",
+        ),
     ] = None,
     estimator: Estimators = None,
     quantile: Quantiles = None,
@@ -56,7 +62,7 @@ def evaluate(
     decimal: Decimal = None,
     as_json: Json = False,
 ) -> None:
-    """Estimate other policies from any system's logged decisions."""
+    """Estimate how other policies would have done, from any system's logged decisions."""
     found = harvest.evaluate(
         data,
         policy or (),
@@ -81,13 +87,17 @@ def train(
     decimal: Decimal = None,
     as_json: Json = False,
 ) -> None:
-    """Learn a policy from any system's logged decisions."""
+    """Learn a policy from any system's logged decisions.
+
+    If it does not surely beat the policy that wrote the log, no file is written and the exit
+    status is 3.
+    """
     check_output(out, [data])
     columns = harvest.Columns(action, cost, reward, probability, context or None, decimal)
     trained = harvest.train(data, holdout=holdout, columns=columns)
-    trained.policy.save(out)
-    trained.evaluation.notes.append(f"The learned policy is in {out}.")
+    trained.save_if_better(out)
     show_evaluation(trained.evaluation, as_json)
+    exit_unless(trained.improves)
 
 
 @app.command()
@@ -95,18 +105,22 @@ def plan(
     policies: Annotated[
         list[int] | None, typer.Option(help="How many policies to compare.")
     ] = None,
-    epsilon: Annotated[float, typer.Option(help="The least probability of any action.")] = 0.1,
+    epsilon: Annotated[
+        float, typer.Option(help="The least chance that the log gives any action.")
+    ] = 0.1,
     error: Annotated[
         float, typer.Option(help="The error allowed, for outcomes from 0 to 1.")
     ] = 0.05,
     decisions: Annotated[
-        int | None, typer.Option(help="Give the error for this much data.")
+        int | None, typer.Option(help="Give the error after this many logged decisions.")
     ] = None,
-    delta: Annotated[float, typer.Option(help="The chance that any estimate misses.")] = 0.05,
-    constant: Annotated[float, typer.Option(help="C in the paper's Equation 1.")] = 2.0,
+    delta: Annotated[
+        float, typer.Option(help="The chance that any estimate is further out.")
+    ] = 0.05,
+    constant: Annotated[float, typer.Option(help="The constant C in the bounds.")] = 2.0,
     as_json: Json = False,
 ) -> None:
-    """How much data K policies need, offline and by A/B testing."""
+    """Say how much data it takes to compare policies, from one log or by A/B tests."""
     from harvest.bandits.report import plan_summary, plan_table
 
     found = harvest.plan(

@@ -1,4 +1,4 @@
-"""harvest small ..."""
+"""These are the commands that learn when to move jobs: `small train` and `small evaluate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,14 +7,16 @@ import typer
 
 import harvest
 from harvest.cli.decisions import Decimal
-from harvest.cli.output import Json, check_output, print_json
+from harvest.cli.output import Json, check_output, exit_unless, print_json
 from harvest.core.errors import InputError
 from harvest.report.terminal import print_tables
 
 if TYPE_CHECKING:
     from harvest.small import Result
 
-app = typer.Typer(help="Learn load indices and a migration policy.", no_args_is_help=True)
+app = typer.Typer(
+    help="Learn when a job should move from a busy machine to another.", no_args_is_help=True
+)
 
 Data = Annotated[
     str,
@@ -25,7 +27,7 @@ Data = Annotated[
 Migration = Annotated[float, typer.Option(help="Seconds that moving a job adds.")]
 Interval = Annotated[float, typer.Option(help="Seconds between a site's reports.")]
 Propagation = Annotated[float, typer.Option(help="Seconds for a report to arrive.")]
-Site = Annotated[str | None, typer.Option(help="The column of sites.")]
+Site = Annotated[str | None, typer.Option(help="The column of sites: the machines.")]
 Job = Annotated[str | None, typer.Option(help="The column that tells which runs are of one job.")]
 Completion = Annotated[str | None, typer.Option(help="The column of how long a job took.")]
 Time = Annotated[str | None, typer.Option(help="The column of when a row began.")]
@@ -42,8 +44,10 @@ def train(
     propagation: Propagation = 0.02,
     home: Annotated[str, typer.Option(help="The Nginx variable with a job's site.")] = "arg_site",
     holdout: Annotated[float, typer.Option(help="The last share, kept for scoring.")] = 0.3,
-    tests: Annotated[int, typer.Option(help="The search's budget.")] = 288_000,
-    seed: int = 0,
+    tests: Annotated[
+        int, typer.Option(help="How many replayed jobs the search may try.")
+    ] = 288_000,
+    seed: Annotated[int, typer.Option(help="The seed of the random choices.")] = 0,
     site: Site = None,
     job: Job = None,
     completion: Completion = None,
@@ -55,11 +59,12 @@ def train(
     decimal: Decimal = None,
     as_json: Json = False,
 ) -> None:
-    """Learn each site's load index, and when it should send a job elsewhere."""
-    for path in (out, indices):
-        check_output(path, [table])
-    if out.resolve() == indices.resolve():
-        raise InputError(f"--out and --indices are both {out}. Give two names.")
+    """Learn each site's load index, and when it should send a job elsewhere.
+
+    If that is not surely faster than never moving a job, and than an earlier policy in --out and
+    --indices, no file is written and the exit status is 3.
+    """
+    _check_outputs(out, indices, table)
     small = harvest.small
     found = small.train(
         table,
@@ -69,11 +74,11 @@ def train(
         home=home,
         seed=seed,
         columns=small.Columns(site, job, completion, time, pattern, tuple(resource or ()), decimal),
+        running=small.Trained.found_in(indices, out),
     )
-    found.indices.save(indices)
-    found.policy.save(out)
-    found.notes.append(f"The policy is in {out}, and the load indices in {indices}.")
+    found.save_if_better(indices, out)
     _show(found, as_json)
+    exit_unless(found.improves)
 
 
 @app.command()
@@ -95,7 +100,15 @@ def evaluate(
     """Score load indices and a policy on another table, or under other delays."""
     delays = harvest.small.Delays(migration, interval, propagation)
     columns = harvest.small.Columns(site, job, completion, time, pattern, decimal=decimal)
-    _show(harvest.small.evaluate(table, indices, policy, delays=delays, columns=columns), as_json)
+    found = harvest.small.evaluate(table, indices, policy, delays=delays, columns=columns)
+    _show(found, as_json)
+
+
+def _check_outputs(out: Path, indices: Path, table: str) -> None:
+    check_output(out, [table])
+    check_output(indices, [table])
+    if out.resolve() == indices.resolve():
+        raise InputError(f"--out and --indices are both {out}. Give two names.")
 
 
 def _show(found: "Result", as_json: bool) -> None:

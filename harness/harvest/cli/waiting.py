@@ -1,4 +1,4 @@
-"""harvest wait, and harvest nginx timeout"""
+"""These are the commands that say how long to wait: `wait` and `nginx timeout`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +8,7 @@ import typer
 import harvest
 from harvest.cli.decisions import Context, Decimal
 from harvest.cli.nginx import Format, Logs, Upstream
-from harvest.cli.output import Json, Scheduler, check_output, print_json
-from harvest.core.errors import InputError
+from harvest.cli.output import Json, Scheduler, check_output, exit_unless, print_json
 from harvest.report.terminal import print_tables, printable
 
 app = typer.Typer()
@@ -25,7 +24,9 @@ def wait(
         list[str] | None,
         typer.Option("--wait", help="A wait to try, as 5 or 90s. Default: about ten."),
     ] = None,
-    policy: Annotated[Path | None, typer.Option(help="A saved policy to score too.")] = None,
+    policy: Annotated[
+        Path | None, typer.Option(help="The policy file that runs now, to score too.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Where to write the learned policy.")] = None,
     waited: Annotated[str | None, typer.Option(help="The column of times waited.")] = None,
     came_back: Annotated[
@@ -43,12 +44,16 @@ def wait(
     ] = None,
     context: Context = None,
     unit: Annotated[
-        str | None, typer.Option(help="ms, s, min or h, for times whose heading has no unit.")
+        str | None, typer.Option(help="The unit, such as s or min, of times that name none.")
     ] = None,
     decimal: Decimal = None,
     as_json: Json = False,
 ) -> None:
-    """How long to wait for an unresponsive machine before rebooting it."""
+    """Say how long to wait for an unresponsive machine before rebooting it.
+
+    With --out, if the learned policy does not surely beat the logged waits and any --policy, no
+    file is written and the exit status is 3.
+    """
     from harvest.waiting.report import wait_tables
 
     if out:
@@ -57,17 +62,14 @@ def wait(
         waited, came_back, recovery, reboot_cost, weight, started, context or None, unit, decimal
     )
     found = harvest.wait(incidents, waits or (), policy=policy, columns=columns)
-    if out and found.policy is None:
-        raise InputError(
-            f"{incidents} has too few incidents, or known waits, to learn from. Leave out --out."
-        )
-    if out and found.policy:
-        found.policy.save(out)
-        found.notes.append(f"The learned policy is in {out}.")
+    if out:
+        found.save_if_better(out)
     if as_json:
         print_json(found.summary())
     else:
         print_tables(wait_tables(found))
+    if out:
+        exit_unless(found.improves)
 
 
 @nginx_app.command()
