@@ -1,3 +1,4 @@
+/* A policy's only strings are known words, so they are matched and never decoded. */
 #include "json.h"
 
 #include <math.h>
@@ -5,58 +6,81 @@
 #include <stdlib.h>
 #include <string.h>
 
-void require(Reader *in, bool holds, const char *error) {
-    if (!holds && !in->error) in->error = error;
+#define INVALID "invalid JSON"
+
+enum { LONGEST_WORD = 32 };
+
+void json_fail(Json *json, const char *error) {
+    if (!json->error) json->error = error;
 }
 
-static void skip_space(Reader *in) { in->at += strspn(in->at, " \t\r\n"); }
+void json_require(Json *json, bool holds, const char *error) {
+    if (!holds) json_fail(json, error);
+}
 
-bool take(Reader *in, const char *token) {
-    skip_space(in);
-    if (strncmp(in->at, token, strlen(token)) != 0) return false;
-    in->at += strlen(token);
+static void skip_space(Json *json) {
+    json->at += strspn(json->at, " \t\r\n");
+}
+
+bool json_take(Json *json, const char *token) {
+    skip_space(json);
+    size_t length = strlen(token);
+    if (strncmp(json->at, token, length) != 0) return false;
+    json->at += length;
     return true;
 }
 
-static void expect(Reader *in, const char *token) { require(in, take(in, token), "invalid JSON"); }
+static void expect(Json *json, const char *token) {
+    if (!json_take(json, token)) json_fail(json, INVALID);
+}
 
-bool take_string(Reader *in, const char *text) {
-    char quoted[32];
+bool json_take_string(Json *json, const char *text) {
+    char quoted[LONGEST_WORD];
     snprintf(quoted, sizeof quoted, "\"%s\"", text);
-    return take(in, quoted);
+    return json_take(json, quoted);
 }
 
-bool take_key(Reader *in, const char *key) {
-    if (!take_string(in, key)) return false;
-    expect(in, ":");
+bool json_take_key(Json *json, const char *key) {
+    if (!json_take_string(json, key)) return false;
+    expect(json, ":");
     return true;
 }
 
-bool next(Reader *in, int index, const char *open, const char *close) {
-    if (index == 0) expect(in, open);
-    if (in->error || take(in, close)) return false;
-    if (index > 0) expect(in, ",");
-    return !in->error;
+static bool next(Json *json, int index, const char *opening, const char *closing) {
+    if (index == 0) expect(json, opening);
+    if (json->error || json_take(json, closing)) return false;
+    if (index > 0) expect(json, ",");
+    return !json->error;
 }
 
-double read_number(Reader *in, double least, double most, const char *error) {
-    skip_space(in);
+bool json_next_element(Json *json, int index) {
+    return next(json, index, "[", "]");
+}
+
+bool json_next_member(Json *json, int index) {
+    return next(json, index, "{", "}");
+}
+
+double json_number(Json *json, double least, double most, const char *error) {
+    skip_space(json);
     char *end;
-    double value = strtod(in->at, &end);
-    bool decimal = end > in->at && end == in->at + strspn(in->at, "0123456789+-.eE");
-    require(in, decimal && isfinite(value), "expected a number");
-    require(in, value >= least && value <= most, error);
-    in->at = end;
-    return in->error ? least : value;
+    double value = strtod(json->at, &end);
+    /* strtod() also reads hexadecimal, "inf" and "nan", which JSON does not have. */
+    size_t decimal_length = strspn(json->at, "0123456789+-.eE");
+    bool is_decimal = decimal_length > 0 && end == json->at + decimal_length;
+    json_require(json, is_decimal && isfinite(value), "expected a number");
+    json_require(json, value >= least && value <= most, error);
+    json->at = end;
+    return json->error ? least : value;
 }
 
-int read_integer(Reader *in, int least, int most, const char *error) {
-    double value = read_number(in, least, most, error);
-    require(in, value == floor(value), error);
+int json_integer(Json *json, int least, int most, const char *error) {
+    double value = json_number(json, least, most, error);
+    json_require(json, value == floor(value), error);
     return (int)value;
 }
 
-void read_end(Reader *in) {
-    skip_space(in);
-    require(in, *in->at == '\0', "invalid JSON");
+void json_end(Json *json) {
+    skip_space(json);
+    json_require(json, *json->at == '\0', INVALID);
 }

@@ -1,185 +1,252 @@
+/* Turns each note into a read, a write or a removal in the policy's cache, into credit for the
+ * key's use, and into a row of the log. */
 #include "keyspace.h"
 
-/* A scan takes this long at a time, and then gives the server a millisecond. */
-enum { SLICE_MICROSECONDS = 1000, STEPS_BETWEEN_LOOKS = 32 };
-enum { WEIGH_EVERY = 16, GUESSED_ELEMENT_BYTES = 64, LOOK_AHEAD = 8, WRITES_TO_FADE = 1 << 14 };
+#include "in_use.h"
+#include "names.h"
+#include "notes.h"
+#include "scan.h"
+
+enum {
+    MEASURE_EVERY = 16,         /* uses of a collection whose length has not moved */
+    GUESSED_ELEMENT_BYTES = 64, /* where MEMORY is renamed */
+    WRITES_TO_FADE = 1 << 14,   /* of largest_write */
+    LOOK_AHEAD = 8,             /* notes, for which records are fetched from memory */
+};
+
+/* What Redis holds under a name. */
+typedef struct {
+    int type;
+    size_t length; /* a string's bytes, or a collection's elements */
+    long long ttl_ms;
+} Value;
 
 Cache cache;
 float largest_write;
-
-static struct {
-    Cursor *cursor; /* NULL unless a scan is under way */
-    uint32_t unchecked_items;
-    int database;
-} scan;
 
 /* Opening to read would count as a hit or a miss. With NO_IMPLICIT_SIGNAL, this is no write. */
 Key *keyspace_open(Context *context, String *name) {
     return redis.OpenKey(context, name, OPEN_WRITE | OPEN_NO_TOUCH);
 }
 
-String *keyspace_name(Context *context, const Item *item) {
-    redis.SelectDb(context, item->name->database);
-    return redis.CreateString(NULL, item->name->bytes, item->name->length);
-}
-
-void keyspace_forget(Item *item, Happening why) {
-    log_event(why, cache.clock, item->record.key, item->size, item->name->length, NO_TTL);
+void keyspace_forget(Item *item, LogEvent why) {
+    log_key(why, cache.clock, item, NO_TTL);
+    in_use_depart(item);
+    if (why != LOG_EVICT) in_use_count_growth(&cache, -(int64_t)(item->size + KEY_OVERHEAD));
     cache_remove(&cache, item);
 }
 
-/* Four steps to each doubling, and never 0. */
-static uint8_t magnitude(size_t count) {
+/* ------------------------------------------ Sizes ----------------------------------------- */
+
+static Value look_up(Context *context, String *name) {
+    Key *key = keyspace_open(context, name);
+    Value value = {.type = redis.KeyType(key), .length = redis.ValueLength(key), .ttl_ms = NO_TTL};
+    /* Redis 8.8 crashes if it is asked for the lifetime of an absent key. */
+    if (log_is_open && value.type != TYPE_NONE) value.ttl_ms = redis.GetExpire(key);
+    redis.CloseKey(key);
+    return value;
+}
+
+static bool is_collection(const Value *value) {
+    return value->type != TYPE_NONE && value->type != TYPE_STRING;
+}
+
+/* A logarithm with four steps to each doubling, from the count's top three bits. Never 0. */
+static uint8_t magnitude_of(size_t count) {
     if (count < 8) return count + 1;
-    int shift = 61 - __builtin_clzll(count);
+    int bits = 64 - __builtin_clzll(count);
+    int shift = bits - 3;
     return 4 * shift + (count >> shift) + 1;
 }
 
-/* MEMORY USAGE costs as much as a command, so a collection is weighed when its length has moved,
- * and now and then besides. */
-static size_t weigh(Context *context, String *name, size_t elements, const Item *item) {
-    static unsigned writes;
-    if (item && item->name->elements == magnitude(elements) && ++writes % WEIGH_EVERY)
-        return item->size;
+static bool is_time_to_measure(void) {
+    static unsigned uses;
+    uses++;
+    return uses % MEASURE_EVERY == 0;
+}
+
+static uint32_t capped(size_t size) {
+    return size < MAX_SIZE ? size : MAX_SIZE;
+}
+
+static uint32_t measure_collection(Context *context, String *name, size_t elements) {
+    long long bytes = 0;
     Reply *reply = redis.Call(context, "MEMORY", "cs", "USAGE", name);
-    long long bytes = reply ? redis.CallReplyInteger(reply) : 0;
-    if (reply) redis.FreeCallReply(reply);
-    return bytes > 0 ? (size_t)bytes : GUESSED_ELEMENT_BYTES * elements;
-}
-
-static void act_on_write(Context *context, const Note *note, uint64_t key) {
-    Item *item = cache_find(&cache, key);
-    if (note->what == FOUND ? item != NULL : note->what == TTL && !item) return;
-    redis.SelectDb(context, note->database);
-    Key *opened = keyspace_open(context, note->name);
-    int type = redis.KeyType(opened);
-    size_t count = redis.ValueLength(opened), size = count, length;
-    /* Redis 8.8 crashes if asked for the lifetime of an absent key. */
-    long long ttl_ms = logging && type != TYPE_NONE ? redis.GetExpire(opened) : NO_TTL;
-    redis.CloseKey(opened);
-    const char *bytes = redis.StringPtrLen(note->name, &length);
-
-    /* A written key that is gone already has its removal further on in the notes. */
-    if (type == TYPE_NONE && note->what != WRITE) return;
-    if (note->what != TTL) {
-        if (!item && cache.index.items.count == ABSENT / 2) return;
-        largest_write *= 1 - 1.0f / WRITES_TO_FADE;
-        if (type == TYPE_STRING && (float)size > largest_write) largest_write = size;
-        if (type > TYPE_STRING) size = weigh(context, note->name, count, item);
-        item = cache_write(&cache, key, size < MAX_SIZE ? size : MAX_SIZE);
-        if (!item->name) {
-            item->name = allocate(offsetof(Name, bytes) + length);
-            item->name->length = length;
-            item->name->database = note->database;
-            memcpy(item->name->bytes, bytes, length);
-        }
-        item->name->elements = type > TYPE_STRING ? magnitude(count) : 0;
+    if (reply) {
+        bytes = redis.CallReplyInteger(reply);
+        redis.FreeCallReply(reply);
     }
-    log_event(note->what, cache.clock, key, item->size, length, ttl_ms);
+    if (bytes <= 0) bytes = GUESSED_ELEMENT_BYTES * elements;
+    return capped(bytes);
 }
 
-static void read_key(uint64_t key) {
-    const Item *item = cache_read(&cache, key);
-    if (logging && item) log_event(HIT, cache.clock, key, item->size, item->name->length, NO_TTL);
-    else if (logging) log_event(MISS, cache.clock, key, 0, 0, NO_TTL);
+/* MEMORY USAGE costs as much as a command. So a collection that has an `item` already is measured
+ * when its length has moved, and now and then besides. */
+static uint32_t size_of(Context *context, String *name, const Value *value, const Item *item) {
+    if (!is_collection(value)) return capped(value->length);
+    bool same_length = item && item->name->magnitude == magnitude_of(value->length);
+    if (same_length && !is_time_to_measure()) return item->size;
+    return measure_collection(context, name, value->length);
 }
 
-/* Where the database is unknown, the read counts for each one that holds the name. */
-static void act_on_hit(const Note *note) {
-    bool found = false;
-    for (Item *item = NULL; (item = next_namesake(&cache.index, note->hash, item));) {
-        uint64_t key = item->record.key;
-        if (note->database != ANY_DATABASE && key != key_in(note->database, note->hash)) continue;
-        read_key(key);
-        found = true;
-    }
-    /* A read inside MULTI is noted when it is queued, so its miss comes too late to be matched. */
-    if (!found && !scan.cursor) read_key(key_in(notes.last_database, note->hash));
+static void track_largest_write(const Value *value) {
+    largest_write *= 1 - 1.0f / WRITES_TO_FADE;
+    if (value->type == TYPE_STRING && (float)value->length > largest_write)
+        largest_write = value->length;
 }
 
-static void act_on(Context *context, const Note *note) {
+/* ------------------------------------------ Writes ---------------------------------------- */
+
+/* A write that fills a miss stores a copy of something that the application has elsewhere, and is
+ * no use of the key. A push is not taken for one: it may follow a look at an empty queue.
+ * Nothing is known of a key that a scan finds, so it is kept for long enough to be used. */
+static void count_write_as_use(Item *item, NoteKind kind, const Value *value, bool fills_miss) {
+    bool is_queue = value->type == TYPE_LIST || value->type == TYPE_STREAM;
+    if (fills_miss && !is_queue) return;
+    in_use_count(item, kind == NOTE_REPLACED ? USE_PLAIN : USE_EDIT);
+}
+
+/* Records a written or found key. `old` is its item if it is resident. */
+static void store(Context *context, const Note *note, const Value *value, const Item *old) {
     uint64_t key = key_in(note->database, note->hash);
-    if (note->what == HIT) {
-        act_on_hit(note);
-    } else if (note->name) {
-        act_on_write(context, note, key);
-        redis.FreeString(NULL, note->name);
-    } else {
-        Item *item = cache_find(&cache, key);
-        /* A resident key that misses has just expired, or went in a flush. */
-        Happening why = note->what != MISS ? note->what : scan.cursor ? REMOVE : EXPIRED;
-        if (item) keyspace_forget(item, why);
-        /* Under another policy, the key might have been there to delete. */
-        else if (note->what == REMOVE) log_event(REMOVE, cache.clock, key, 0, 0, NO_TTL);
-        if (note->what == MISS) read_key(key);
+    uint32_t size = size_of(context, note->name, value, old);
+    int64_t growth = old ? (int64_t)size - old->size : (int64_t)size + KEY_OVERHEAD;
+    track_largest_write(value);
+
+    /* The clock counts every write but one that fills a miss. */
+    uint64_t clock_before = cache.clock;
+    Item *item = cache_write(&cache, key, size);
+    bool fills_miss = cache.clock == clock_before;
+
+    if (note->kind != NOTE_FOUND) in_use_count_growth(&cache, growth);
+    if (!item->name) {
+        item->name = name_copy(note->name);
+        in_use_arrive(item);
     }
+    item->name->magnitude = is_collection(value) ? magnitude_of(value->length) : 0;
+    count_write_as_use(item, note->kind, value, fills_miss);
+    log_key(note->kind == NOTE_FOUND ? LOG_FOUND : LOG_WRITE, cache.clock, item, value->ttl_ms);
 }
 
-void keyspace_catch_up(Context *context) {
-    log_tick();
-    /* Opening a key may expire it, which adds a note. */
-    for (uint32_t i = 0; i < notes.queue.count; i++) {
-        if (i + LOOK_AHEAD < notes.queue.count) {
-            Id id = *bucket_of(&cache.index, AT(Note, &notes.queue, i + LOOK_AHEAD)->hash);
-            if (id != NONE) __builtin_prefetch(record_at(&cache.index, id));
-        }
-        act_on(context, AT(Note, &notes.queue, i));
-    }
-    notes_clear();
-    if (notes.overflowed) keyspace_start_scan(context);
-    notes.overflowed = false;
+static void act_on_write(Context *context, const Note *note) {
+    const Item *item = cache_find(&cache, key_in(note->database, note->hash));
+    if (item && note->kind == NOTE_FOUND) return;
+    if (!item && cache.index.items.count == MAX_ITEMS) return;
+
+    redis.SelectDb(context, note->database);
+    Value value = look_up(context, note->name);
+    /* An announced write counts even if the key is gone again. Its removal is in a later note. */
+    bool announced = note->kind == NOTE_REPLACED || note->kind == NOTE_EDITED;
+    if (value.type != TYPE_NONE || announced) store(context, note, &value, item);
 }
 
-static void check_item(Context *context, Item *item) {
-    String *name = keyspace_name(context, item);
-    Key *opened = keyspace_open(context, name);
-    if (redis.KeyType(opened) == TYPE_NONE) keyspace_forget(item, REMOVE);
-    redis.CloseKey(opened);
+static void act_on_lifetime(Context *context, const Note *note) {
+    const Item *item = cache_find(&cache, key_in(note->database, note->hash));
+    if (!item) return;
+    redis.SelectDb(context, note->database);
+    Value value = look_up(context, note->name);
+    if (value.type != TYPE_NONE) log_key(LOG_TTL, cache.clock, item, value.ttl_ms);
+}
+
+/* Another module's value shows no length, and may grow without a notification, as a vector set
+ * does. It is measured now and then when a command names it, and a new size counts as a write. */
+static void look_for_silent_write(Context *context, const Item *item, uint64_t hash) {
+    if (item->name->magnitude != magnitude_of(0) || !is_time_to_measure()) return;
+    String *name = name_select(context, item);
+    Value value = look_up(context, name);
+    if (is_collection(&value) && measure_collection(context, name, value.length) != item->size) {
+        Note write = {hash, name, redis.GetSelectedDb(context), NOTE_EDITED};
+        item->name->magnitude = 0; /* so that store() measures it too */
+        store(context, &write, &value, item);
+    }
     redis.FreeString(NULL, name);
 }
 
-/* First drops the items that Redis no longer has, then adds those that it has. False when done. */
-static bool scan_step(Context *context) {
-    if (scan.unchecked_items > cache.index.items.count)
-        scan.unchecked_items = cache.index.items.count;
-    if (scan.unchecked_items) {
-        check_item(context, item_at(&cache.index, --scan.unchecked_items));
-        return true;
-    }
-    if (redis.SelectDb(context, scan.database) != OK) return false;
-    if (!redis.Scan(context, scan.cursor, note_found, NULL)) {
-        redis.ScanCursorRestart(scan.cursor);
-        scan.database++;
-    }
-    return true;
-}
+/* ------------------------------------ Reads and removals ---------------------------------- */
 
-static void scan_slice(Context *context, void *data) {
-    uint64_t deadline = redis.MonotonicMicroseconds() + SLICE_MICROSECONDS;
-    bool more = true;
-    while (more && redis.MonotonicMicroseconds() < deadline &&
-           !(redis.GetContextFlags(context) & (IS_LOADING | IN_LUA))) {
-        keyspace_catch_up(context);
-        for (int step = 0; more && step < STEPS_BETWEEN_LOOKS; step++) more = scan_step(context);
-    }
-    if (more) {
-        redis.CreateTimer(context, 1, scan_slice, data);
-        return;
-    }
-    redis.ScanCursorDestroy(scan.cursor);
-    scan.cursor = NULL;
-    keyspace_catch_up(context);
-}
-
-void keyspace_start_scan(Context *context) {
-    if (scan.cursor) {
-        redis.ScanCursorRestart(scan.cursor);
+static void read_key(uint64_t key) {
+    Item *item = cache_read(&cache, key);
+    if (item) {
+        in_use_count(item, USE_PLAIN);
+        log_key(LOG_HIT, cache.clock, item, NO_TTL);
     } else {
-        scan.cursor = redis.ScanCursorCreate();
-        redis.CreateTimer(context, 0, scan_slice, NULL);
+        log_absent_key(LOG_MISS, cache.clock, key);
     }
-    scan.unchecked_items = UINT32_MAX;
-    scan.database = 0;
 }
 
-bool keyspace_scanning(void) { return scan.cursor != NULL; }
+/* Steps through the items that a note is about: all of its name, if the database is unknown. */
+static Item *next_item_of(const Note *note, Item *after) {
+    Item *item = next_namesake(&cache.index, note->hash, after);
+    if (note->database == ANY_DATABASE) return item;
+    while (item && item->record.key != key_in(note->database, note->hash))
+        item = next_namesake(&cache.index, note->hash, item);
+    return item;
+}
+
+static void act_on_hit(const Note *note) {
+    Item *item = next_item_of(note, NULL);
+    /* A read inside MULTI is noted when it is queued, so its miss comes too late to be matched. */
+    if (!item && !scan_is_running()) read_key(key_in(notes.last_miss_database, note->hash));
+    for (; item; item = next_item_of(note, item)) read_key(item->record.key);
+}
+
+static void act_on_touch(Context *context, const Note *note) {
+    for (Item *item = next_item_of(note, NULL); item; item = next_item_of(note, item)) {
+        in_use_count(item, USE_PLAIN);
+        look_for_silent_write(context, item, note->hash);
+    }
+}
+
+static void act_on_miss(const Note *note) {
+    uint64_t key = key_in(note->database, note->hash);
+    /* A resident key that misses has just expired, or went in a flush. */
+    Item *item = cache_find(&cache, key);
+    if (item) keyspace_forget(item, scan_is_running() ? LOG_REMOVE : LOG_EXPIRED);
+    read_key(key);
+}
+
+static void act_on_removal(const Note *note, LogEvent why) {
+    uint64_t key = key_in(note->database, note->hash);
+    Item *item = cache_find(&cache, key);
+    if (item) {
+        keyspace_forget(item, why);
+    } else if (why == LOG_REMOVE) {
+        /* Under another policy, the key might have been there to delete. */
+        log_absent_key(LOG_REMOVE, cache.clock, key);
+    }
+}
+
+/* ---------------------------------------- The queue --------------------------------------- */
+
+static void act_on(Context *context, const Note *note) {
+    switch (note->kind) {
+    case NOTE_HIT: act_on_hit(note); break;
+    case NOTE_MISS: act_on_miss(note); break;
+    case NOTE_TOUCHED: act_on_touch(context, note); break;
+    case NOTE_REMOVED: act_on_removal(note, LOG_REMOVE); break;
+    case NOTE_EXPIRED: act_on_removal(note, LOG_EXPIRED); break;
+    case NOTE_EVICTED: act_on_removal(note, LOG_EVICT); break;
+    case NOTE_LIFETIME: act_on_lifetime(context, note); break;
+    case NOTE_REPLACED:
+    case NOTE_EDITED:
+    case NOTE_CREATED:
+    case NOTE_FOUND: act_on_write(context, note); break;
+    }
+}
+
+static void prefetch_record(const Note *note) {
+    Id id = *bucket_of(&cache.index, note->hash);
+    if (id != NONE) __builtin_prefetch(record_at(&cache.index, id));
+}
+
+void keyspace_catch_up(Context *context) {
+    log_read_time();
+    /* The queue may grow meanwhile, since opening a key can expire it. */
+    for (uint32_t i = 0; i < notes.queue.count; i++) {
+        if (i + LOOK_AHEAD < notes.queue.count) prefetch_record(note_at(i + LOOK_AHEAD));
+        act_on(context, note_at(i));
+    }
+    notes_clear();
+    if (notes.overflowed) scan_start(context);
+    notes.overflowed = false;
+}

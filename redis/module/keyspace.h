@@ -1,26 +1,20 @@
-/* Keeps the interpreter's picture of the keys in step with Redis. Call only between commands. */
+/* Keeps the policy's picture of the keys in step with Redis. Call these only between commands. */
 #pragma once
 
-#include "notes.h"
+#include "log.h"
+#include "redis_api.h"
 
-typedef struct Name {
-    uint16_t length, database;
-    uint8_t elements; /* roughly the logarithm of a collection's length when it was weighed */
-    char bytes[];
-} Name;
-
+/* The picture. */
 extern Cache cache;
-/* Bytes of the largest value written lately. */
+
+/* The bytes of the largest string written lately. */
 extern float largest_write;
 
-/* Acts on the notes. */
+/* Acts on the notes that the hooks have taken, and clears them. */
 void keyspace_catch_up(Context *context);
-/* For changes that Redis does not announce key by key: compares all keys, a slice at a time.
- * This may be called from any hook. */
-void keyspace_start_scan(Context *context);
-bool keyspace_scanning(void);
-/* Selects the item's database. The caller frees the string. */
-String *keyspace_name(Context *context, const Item *item);
-/* Leaves Redis's hit counts and idle times as they are. */
+
+/* Opens a key, and leaves Redis's hit counts and idle times as they are. */
 Key *keyspace_open(Context *context, String *name);
-void keyspace_forget(Item *item, Happening why);
+
+/* Drops an item whose key Redis does not have, and logs the reason. */
+void keyspace_forget(Item *item, LogEvent why);

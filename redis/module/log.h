@@ -1,28 +1,49 @@
 /* The module's log: CSV of accesses and evictions, with keyed hashes in place of keys.
- * The server only puts rows in a ring. A thread writes them, and rows that find the ring full
- * are counted and dropped. Until log_open succeeds, the other functions do nothing. */
+ * Until the log is open, the functions that add rows do nothing. */
 #pragma once
 
 #include "choice.h"
+#include "log_file.h"
 
-typedef enum { HIT, MISS, WRITE, FOUND, TTL, REMOVE, EXPIRED, EVICT, SPARE, LOST } Happening;
+typedef enum {
+    LOG_HIT,
+    LOG_MISS,
+    LOG_WRITE,
+    LOG_FOUND,
+    LOG_TTL,
+    LOG_REMOVE,
+    LOG_EXPIRED,
+    LOG_EVICT,
+    LOG_SPARE,
+    LOG_LOST,
+} LogEvent;
+
 enum { NO_TTL = -1 };
 
 typedef struct {
-    const char *state;
-    uint64_t bytes, lost_rows, buffer_bytes;
-    bool failed;
+    LogFileState state;
+    uint64_t bytes;
+    uint64_t lost_rows;
+    uint64_t buffer_bytes;
 } LogStatus;
 
-extern bool logging;
+extern bool log_is_open;
 
-/* Returns NULL, or why not. The file stops growing at `limit` bytes. */
-const char *log_open(const char *path, uint64_t limit);
-/* Writes what is left. False if the disk does not answer, and the thread is still running. */
+/* Starts the log, which stops growing at `limit` bytes. Any failure shows in its status. */
+void log_open(const char *path, uint64_t limit);
+
+/* Writes what is left. Returns false if the disk does not answer, and the thread still runs. */
 bool log_close(void);
-/* Reads the time for the rows that follow. */
-void log_tick(void);
-void log_event(Happening, uint64_t clock, uint64_t key, uint32_t size, uint16_t key_size,
-               long long ttl_ms);
-void log_eviction(const Cache *cache, const Choice *choice);
+
+bool log_is_writing(void);
 LogStatus log_status(void);
+
+/* Reads the time for the rows that follow. */
+void log_read_time(void);
+
+/* Adds a row about a resident key, or about an absent one. */
+void log_key(LogEvent event, uint64_t clock, const Item *item, long long ttl_ms);
+void log_absent_key(LogEvent event, uint64_t clock, uint64_t key);
+
+/* Adds a row for the policy's victim, and one for each candidate that it spared. */
+void log_choice(const Cache *cache, const Choice *choice);

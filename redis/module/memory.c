@@ -1,14 +1,18 @@
+/* Running out of memory aborts, as it does in Redis itself. */
 #include "memory.h"
 
 #include <malloc.h>
 #include <stdlib.h>
+#include <string.h>
+
+const Allocator SYSTEM_ALLOCATOR = {malloc, free, malloc_usable_size};
 
 Allocator allocator = {malloc, free, malloc_usable_size};
 size_t allocated_bytes;
 
 void *allocate(size_t bytes) {
     void *memory = allocator.allocate(bytes);
-    if (!memory) abort(); /* as Redis does */
+    if (!memory) abort();
     allocated_bytes += allocator.size_of(memory);
     return memory;
 }
@@ -17,4 +21,10 @@ void release(void *memory) {
     if (!memory) return;
     allocated_bytes -= allocator.size_of(memory);
     allocator.release(memory);
+}
+
+char *copy_text(const char *text) {
+    char *copy = strdup(text);
+    if (!copy) abort();
+    return copy;
 }

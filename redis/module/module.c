@@ -1,187 +1,230 @@
-/* Loading and unloading, and when each part runs.
+/* The Redis module: loading, unloading, and when each part runs. Start reading here.
  *
- * Hooks take notes (notes.c). Between commands, the notes update the interpreter (keyspace.c),
- * and keys are evicted if memory is nearly full (evict.c). That happens on each turn of the event
- * loop, and before a command if the turn's writes would otherwise start Redis's own eviction,
- * which stays on as the backstop. */
-#include <unistd.h>
+ * Hooks take notes of what clients do (notes.c). Between commands, the notes update what the
+ * policy knows (keyspace.c, cache.c), and keys are evicted if memory is nearly full (evict.c).
+ * That happens on each turn of the event loop, and also before a command if the turn's writes
+ * would otherwise start Redis's own eviction, which stays on as the backstop.
+ *
+ * Three guards keep a policy from doing harm. Keys in constant use are spared (in_use.c). The
+ * module does not evict while Redis has keys that it does not know (audit.c). And since Redis
+ * aborts its start if a module fails to load, this one loads whatever is wrong, and then stands
+ * idle and says why (status.c). */
+#include <stdio.h>
 
+#include "audit.h"
 #include "evict.h"
 #include "keyspace.h"
+#include "names.h"
+#include "notes.h"
 #include "options.h"
+#include "reads.h"
+#include "scan.h"
 #include "server.h"
+#include "status.h"
 #include "swap.h"
+#include "tracking.h"
 #include "valkey.h"
+#include "victim.h"
 
 #define EXPORTED __attribute__((visibility("default")))
-/* Redis's own eviction starts at 1. */
-#define URGENT_RATIO 0.9998f
-enum { NOTES_WORTH_A_CALL = 256, MOST_CALLS = 4 };
+#define MODULE_NAME "harvest"
 
-static Context *detached;
-static bool counts_metadata, listening, loading;
+enum { MODULE_VERSION = 3 };
+enum { NOTES_WORTH_A_CALL = 256, MOST_CALLS_PER_COMMAND = 4 };
 
+/* For the hooks that Redis gives no context. */
+static Context *own_context;
+/* Set by Redis's cron, ten times a second by default. */
+static bool chores_are_due;
+
+/* ------------------------------------------ Hooks ----------------------------------------- */
+
+/* HARVEST.EVICT */
 static int evict_command(Context *context, String **arguments, int count) {
-    (void)arguments, (void)count;
+    (void)arguments;
+    (void)count;
+    if (tracking == TRACKING_OFF) return redis.ReplyWithLongLong(context, 0);
     int callers_database = redis.GetSelectedDb(context);
     keyspace_catch_up(context);
-    unsigned evicted = swap_has_policy() ? evict_to_target(context, false) : 0;
+    unsigned evicted = evict_to_target(context, false);
     redis.SelectDb(context, callers_database);
     return redis.ReplyWithLongLong(context, evicted);
 }
 
-static bool urgent(void) {
-    return redis.GetUsedMemoryRatio() > URGENT_RATIO && swap_has_policy() &&
-           cache.index.items.count + notes.queue.count > 0 && !server_forbids_eviction(detached);
-}
-
-/* Redis sends a deletion on only from inside a command, so the filter calls the module's own. */
-static void before_command(Filter *filter) {
-    if (loading) return;
-    for (int calls = 0; calls < MOST_CALLS; calls++) {
-        if (notes.queue.count < NOTES_WORTH_A_CALL && !urgent()) break;
-        if (!server_between_commands(detached)) break;
-        Reply *reply = redis.Call(detached, "harvest.evict", "!");
+/* Redis sends a deletion on to replicas only from inside a command, so the module calls its own. */
+static void make_room_if_needed(void) {
+    for (int calls = 0; calls < MOST_CALLS_PER_COMMAND; calls++) {
+        bool needed = notes.queue.count >= NOTES_WORTH_A_CALL || evict_is_urgent(own_context);
+        if (!needed || !server_is_between_commands(own_context)) return;
+        Reply *reply = redis.Call(own_context, "harvest.evict", "!");
         if (reply) redis.FreeCallReply(reply);
     }
-    note_command(filter);
+}
+
+static void before_command(Filter *filter) {
+    if (server.loading) return;
+    if (tracking != TRACKING_OFF) {
+        make_room_if_needed();
+        note_command(own_context, filter);
+    }
     if (redis.is_valkey) valkey_before_command(filter);
 }
 
-static int on_key_event(Context *context, int type, const char *event, String *name) {
-    if (!loading) note_key_event(context, type, event, name);
-    if (redis.is_valkey) valkey_after_key_event(context, event);
-    return OK;
-}
-
-/* Not at load: the append-only file is replayed after that, unfiltered (see valkey.h). */
-static void start_listening(Context *context) {
-    int changes = ON_WRITE | ON_EXPIRED | ON_EVICTED | ON_MISS;
-    redis.SubscribeToKeyspaceEvents(context, changes, on_key_event);
-    keyspace_start_scan(context);
-    listening = true;
-}
-
-/* Evicts after the sleep, when the last turn's replies no longer take memory. */
+/* Runs before and after the event loop sleeps. Eviction comes after, when the last turn's replies
+ * have been sent and take no memory. */
 static void on_loop(Context *context, Event event, uint64_t phase, void *data) {
-    (void)event, (void)data;
-    if (loading) return;
-    if (!listening) start_listening(context);
-    if (notes.queue.count || phase == AFTER_SLEEP) keyspace_catch_up(context);
-    if (phase == AFTER_SLEEP && swap_has_policy()) evict_to_target(context, true);
+    (void)event;
+    (void)data;
+    if (server.loading) return;
+    /* Tracking starts here and not at load, since the append-only file is replayed in between,
+     * unfiltered (see valkey.h). */
+    tracking_update(context);
+
+    if (tracking != TRACKING_OFF) {
+        if (notes.queue.count > 0 || phase == LOOP_AFTER_SLEEP) keyspace_catch_up(context);
+        if (chores_are_due) audit_run(context);
+        if (phase == LOOP_AFTER_SLEEP) evict_to_target(context, true);
+    }
+    if (chores_are_due) status_announce(context);
+    chores_are_due = false;
+}
+
+/* After a load, a flush or SWAPDB, which Redis does not announce key by key. */
+static void compare_all_keys(Context *context) {
+    if (tracking != TRACKING_OFF && !server.loading) scan_start(context);
 }
 
 static void on_server_event(Context *context, Event event, uint64_t subevent, void *data) {
-    if (event.id == EVENT_CONFIG) {
+    switch (event.id) {
+    case EVENT_CRON:
+        chores_are_due = true;
+        break;
+    case EVENT_CONFIG:
         server_read_memory_settings(context);
-    } else if (event.id == EVENT_MODULE) {
+        break;
+    case EVENT_MODULE:
         server_module_changed(((ModuleChange *)data)->name, subevent == MODULE_LOADED);
-    } else if (event.id == EVENT_SHUTDOWN) {
+        break;
+    case EVENT_LOADING:
+        server.loading = subevent < LOADING_ENDED;
+        compare_all_keys(context);
+        break;
+    case EVENT_FLUSH:
+    case EVENT_SWAP_DATABASES:
+        compare_all_keys(context);
+        break;
+    case EVENT_SHUTDOWN:
         log_close();
-    } else {
-        if (event.id == EVENT_LOADING) loading = subevent < LOADING_ENDED;
-        if (!loading) keyspace_start_scan(context);
+        break;
     }
 }
 
 static void on_info(Info *info, int for_crash_report) {
-    const char *idle = for_crash_report ? NULL : server_forbids_eviction(detached);
-    LogStatus log = log_status();
-    redis.InfoAddSection(info, "");
-    redis.InfoAddFieldCString(info, "state", !swap_has_policy() ? "no_policy" : idle ?: "active");
-    redis.InfoAddFieldULongLong(info, "evictions", evictions);
-    redis.InfoAddFieldULongLong(info, "resident_keys", cache.index.items.count);
-    redis.InfoAddFieldULongLong(info, "remembered_keys", cache.index.ghosts.count);
-    redis.InfoAddFieldULongLong(info, "metadata_bytes", allocated_bytes);
-    redis.InfoAddFieldULongLong(info, "metadata_counted", counts_metadata);
-    redis.InfoAddFieldULongLong(info, "scanning", keyspace_scanning());
-    redis.InfoAddFieldULongLong(info, "other_modules", server.other_modules);
-    redis.InfoAddFieldCString(info, "log_state", log.state);
-    redis.InfoAddFieldULongLong(info, "log_bytes", log.bytes);
-    redis.InfoAddFieldULongLong(info, "log_lost_rows", log.lost_rows);
-    redis.InfoAddFieldULongLong(info, "log_buffer_bytes", log.buffer_bytes);
-    redis.InfoAddFieldULongLong(info, "log_failed", log.failed);
+    (void)for_crash_report;
+    status_add_info(own_context, info);
 }
 
-static void free_metadata(void) {
-    index_free(&cache.index);
-    array_free(&notes.queue);
-    swap_free();
+/* ----------------------------------------- Loading ---------------------------------------- */
+
+/* Returns what rules the module out for as long as this server runs, or STATE_ACTIVE. */
+static State find_obstacle(Context *context) {
+    if (redis.GetContextFlags(context) & CONTEXT_CLUSTER) return STATE_CLUSTER;
+    if (redis.SelectDb(context, MAX_DATABASES) == REDIS_OK) return STATE_TOO_MANY_DATABASES;
+    if (!server_has_del(context)) return STATE_DEL_RENAMED;
+    if (!names_init()) return STATE_NO_RANDOMNESS;
+    return STATE_ACTIVE;
 }
 
-static int refuse(Context *context, const char *subject, const char *cause) {
-    redis.Log(context, "warning", "Refusing to load: %s%s%s.", subject, *subject ? ": " : "", cause);
-    free_metadata();
-    return FAILED;
+static void add_commands(Context *context) {
+    redis.CreateCommand(context, "harvest.evict", evict_command, "write admin deny-script", 0, 0, 0);
+    redis.CreateCommand(context, "harvest.policy", policy_command, "admin deny-script allow-stale",
+                        0, 0, 0);
+    /* Its keys are the arguments from 1 to 2, in steps of 1. */
+    if (redis.is_valkey)
+        redis.CreateCommand(context, "harvest.copy", copy_command, "write deny-oom", 1, 2, 1);
 }
 
-static int configure(Context *context, String **arguments, int count) {
+static void add_hooks(Context *context) {
+    static const int EVENTS[] = {
+        EVENT_CRON,  EVENT_CONFIG,         EVENT_MODULE,   EVENT_LOADING,
+        EVENT_FLUSH, EVENT_SWAP_DATABASES, EVENT_SHUTDOWN,
+    };
+    for (size_t i = 0; i < sizeof EVENTS / sizeof *EVENTS; i++)
+        redis.SubscribeToServerEvent(context, (Event){EVENTS[i], EVENT_VERSION}, on_server_event);
+    redis.SubscribeToServerEvent(context, (Event){EVENT_LOOP, EVENT_VERSION}, on_loop);
+    redis.RegisterCommandFilter(context, before_command, FILTER_NOT_SELF);
+}
+
+static void start(Context *context, const Options *options) {
+    reads_init();
+    victim_seed(options->seed);
+    tracking_init(options->count_metadata);
+    if (options->log) log_open(options->log, options->log_limit);
+    add_hooks(context);
+    chores_are_due = true;
+}
+
+static void load(Context *context, String **arguments, int count) {
+    own_context = redis.GetDetachedThreadSafeContext(context);
+    add_commands(context);
+    redis.RegisterInfoFunc(context, on_info);
+    server_init(context);
+
     Options options;
-    const char *error, *text = "";
-    size_t length = 0;
-    if ((error = read_options(&options, arguments, count)) || (error = server_inspect(context)))
-        return refuse(context, "", error);
-    if ((counts_metadata = options.count_metadata))
-        allocator = (Allocator){redis.Alloc, redis.Free, redis.MallocSize};
-    evict_seed(options.seed);
-    cache_init(&cache, &(Policy){0});
-    if (!notes_init(&cache)) return refuse(context, "", "the system gave no random bytes");
-    if ((options.policy && (error = policy_read(options.policy, &text, &length))) ||
-        (error = swap_policy(text, length)))
-        return refuse(context, options.policy, error);
-    if (options.log && access(options.log, F_OK) == 0)
-        redis.Log(context, "warning", "%s exists. Logging starts once it is moved.", options.log);
-    if (options.log && (error = log_open(options.log, options.log_limit)))
-        return refuse(context, options.log, error);
-    return OK;
+    const char *error = read_options(&options, arguments, count);
+    if (error) redis.Log(context, "warning", "The module's arguments are wrong: %s.", error);
+    swap_init(context, options.policy);
+
+    State obstacle = error ? STATE_BAD_ARGUMENTS : find_obstacle(context);
+    status_init(obstacle);
+    if (obstacle == STATE_ACTIVE) {
+        start(context, &options);
+    } else {
+        status_announce(context);
+    }
 }
 
-static bool add_command(Context *context, const char *name, Command *command, const char *flags) {
-    return redis.CreateCommand(context, name, command, flags, 0, 0, 0) == OK;
+/* The loadmodule line may be there twice: CONFIG REWRITE repeats one from an included file. Each
+ * module needs a name of its own. */
+static void name_spare_copy(char *name, size_t size) {
+    int number = 1;
+    do {
+        snprintf(name, size, SPARE_COPY_PREFIX "%d", number);
+        number++;
+    } while (redis.IsModuleNameBusy(name));
 }
 
 EXPORTED int RedisModule_OnLoad(Context *context, String **arguments, int count) {
-    /* A second MODULE LOAD of this file shares the first one's variables. */
-    if (detached) {
-        redis.Log(context, "warning", "Refusing to load: harvest is loaded already.");
-        return FAILED;
-    }
-    bool complete = bind_redis_api(context);
-    redis.SetModuleAttribs(context, "harvest", 2, API_VERSION);
-    if (!complete) return refuse(context, "", "the module needs Redis 7.0 or later, or Valkey");
-    if (!add_command(context, "harvest.evict", evict_command, "write admin deny-script") ||
-        !add_command(context, "harvest.policy", policy_command, "admin deny-script allow-stale"))
-        return refuse(context, "", "harvest is loaded already");
-    if (redis.is_valkey)
-        redis.CreateCommand(context, "harvest.copy", copy_command, "write deny-oom", 1, 2, 1);
-    if (configure(context, arguments, count) != OK) return FAILED;
+    bool has_whole_api = bind_redis_api(context);
+    bool is_spare = redis.IsModuleNameBusy(MODULE_NAME);
+    char name[sizeof SPARE_COPY_PREFIX "2147483647"] = MODULE_NAME;
+    if (is_spare) name_spare_copy(name, sizeof name);
+    redis.SetModuleAttribs(context, name, MODULE_VERSION, API_VERSION);
 
-    /* Nothing below fails. Redis does not undo all of it for a module that refuses to load. */
+    if (!has_whole_api) {
+        redis.Log(context, "warning", "Standing idle. The module needs Redis 7.0 or later.");
+        return REDIS_OK;
+    }
     redis.SetModuleOptions(context, NO_IMPLICIT_SIGNAL | HANDLES_ASYNC_LOAD);
-    detached = redis.GetDetachedThreadSafeContext(context);
-    redis.RegisterCommandFilter(context, before_command, FILTER_NOT_SELF);
-    redis.RegisterInfoFunc(context, on_info);
-    redis.SubscribeToServerEvent(context, (Event){EVENT_LOOP, 1}, on_loop);
-    const int events[] = {EVENT_FLUSH,  EVENT_LOADING, EVENT_SWAP_DATABASES,
-                          EVENT_CONFIG, EVENT_MODULE,  EVENT_SHUTDOWN};
-    for (size_t i = 0; i < sizeof events / sizeof *events; i++)
-        redis.SubscribeToServerEvent(context, (Event){events[i], 1}, on_server_event);
-    return OK;
+    if (is_spare) {
+        redis.Log(context, "warning", "This copy stands idle: harvest is loaded already.");
+    } else {
+        load(context, arguments, count);
+    }
+    return REDIS_OK;
 }
 
-/* Redis itself refuses while a scan's timer is set. */
+/* Redis itself refuses to unload a module while one of its timers is set. */
 EXPORTED int RedisModule_OnUnload(Context *context) {
+    /* A spare copy of the same file shares these variables, but has no commands of its own. */
+    if (!own_context || !redis.GetCommand(context, "harvest.policy")) return REDIS_OK;
     if (!log_close()) {
         redis.Log(context, "warning", "The log's disk does not answer. Try again later.");
-        return FAILED;
+        return REDIS_ERR;
     }
-    for (uint32_t i = 0; i < notes.queue.count; i++) {
-        String *name = AT(Note, &notes.queue, i)->name;
-        if (name) redis.FreeString(NULL, name);
-    }
-    free_metadata();
-    redis.FreeThreadSafeContext(detached);
-    detached = NULL;
-    listening = false;
-    return OK;
+    tracking_free();
+    swap_free();
+    redis.FreeThreadSafeContext(own_context);
+    own_context = NULL;
+    return REDIS_OK;
 }

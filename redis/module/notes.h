@@ -1,44 +1,60 @@
-/* Redis's hooks run in the middle of commands, where it is not safe to open or delete a key.
- * So they only take notes, and keyspace.c acts on them in order between commands. */
+/* Notes of what clients do to keys.
+ *
+ * Redis's hooks run in the middle of commands, where it is not safe to open or delete a key. So
+ * they only take notes, and keyspace.c acts on them in order between commands. */
 #pragma once
 
-#include "log.h"
+#include "array.h"
 #include "redis_api.h"
 
 enum { ANY_DATABASE = -1 };
 
+typedef enum {
+    NOTE_HIT,     /* a read for which Redis announced no miss */
+    NOTE_MISS,    /* a read for which it did */
+    NOTE_TOUCHED, /* some other command named the key */
+    NOTE_REMOVED,
+    NOTE_EXPIRED,
+    NOTE_EVICTED, /* by Redis's own policy */
+    /* The rest come with the key's name. */
+    NOTE_REPLACED, /* by SET or a relative */
+    NOTE_EDITED,   /* by any other write */
+    NOTE_CREATED,  /* by a write that was not announced as such */
+    NOTE_FOUND,    /* by a scan */
+    NOTE_LIFETIME, /* was set or taken away */
+} NoteKind;
+
 typedef struct {
     uint64_t hash; /* of the name alone */
-    String *name;  /* for WRITE, FOUND and TTL; the reader frees it */
+    String *name;
     int database;
-    Happening what; /* a HIT is a read for which Redis announced no miss */
+    NoteKind kind;
 } Note;
 
-extern struct Notes {
+typedef struct {
     Array queue;
-    uint32_t first_read; /* of the running command, among those that may still be misses */
-    int last_database;   /* in which a read missed */
-    bool overflowed;     /* and a change to a key was lost */
-    bool deaf;           /* while the module announces its own eviction */
-} notes;
+    int last_miss_database;
+    bool overflowed; /* a change to a key was lost */
+    bool muted;      /* while the module announces its own eviction */
+} Notes;
 
-/* `cache` is only read. False if the system has no random bytes for the hash's secret. */
-bool notes_init(const Cache *cache);
-void note_command(Filter *filter);
+extern Notes notes;
+
+static inline Note *note_at(uint32_t position) {
+    return ARRAY_AT(Note, &notes.queue, position);
+}
+
+/* Notes the keys of a command that is about to run. */
+void note_command(Context *context, Filter *filter);
+
+/* Notes a keyspace notification. `type` is one of the NOTIFY flags. */
 void note_key_event(Context *context, int type, const char *event, String *name);
+
+/* Notes a key that a scan has met. */
 ScanHook note_found;
+
+/* Empties the queue, and frees the names in it. */
 void notes_clear(void);
 
-/* A name's keys in all databases share their low 48 bits, and so a bucket. */
-static inline uint64_t key_in(int database, uint64_t hash) {
-    return hash + ((uint64_t)database << 48);
-}
-
-/* Steps through the resident keys of a name. Start with `after` NULL. */
-static inline Item *next_namesake(const Index *index, uint64_t hash, const Item *after) {
-    Id id = after ? after->record.next_in_bucket : *bucket_of(index, hash);
-    for (; id != NONE; id = record_at(index, id)->next_in_bucket)
-        if (id < ABSENT && (item_at(index, id)->record.key - hash) << 16 == 0)
-            return item_at(index, id);
-    return NULL;
-}
+/* The same, and gives the queue's memory back. */
+void notes_free(void);

@@ -1,172 +1,234 @@
+/* Parses a policy file. Any client with the right to may send one, so every count and number is
+ * checked, and an unknown key is an error. There is one function for each object of the file. */
 #include "policy.h"
 
-#include <errno.h>
 #include <float.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "json.h"
 
-enum { MAX_FILE_BYTES = 65536, DEFAULT_HISTORY = 4 };
-
-static const char *const FEATURES[2 * COUNTERS] = {
-    "idle",     "age",     "hits",     "frequency",     "size",
-    "log_idle", "log_age", "log_hits", "log_frequency", "log_size",
-};
-
-static void read_features(Reader *in, Term *term) {
-    for (term->factors = 0; next(in, term->factors, "[", "]"); term->factors++) {
-        int feature = 0;
-        while (feature < 2 * COUNTERS && !take_string(in, FEATURES[feature])) feature++;
-        require(in, feature < 2 * COUNTERS, "unknown feature");
-        require(in, term->factors < MAX_FACTORS, "a term has more than 4 features");
-        if (in->error) return;
-        term->features[term->factors] = feature;
-    }
-}
-
-static void read_score(Reader *in, Policy *policy) {
-    for (policy->terms = 0; next(in, policy->terms, "[", "]"); policy->terms++) {
-        require(in, policy->terms < MAX_TERMS, "the score has more than 64 terms");
-        if (in->error) return;
-        Term term = {.weight = NAN};
-        for (int i = 0; next(in, i, "{", "}"); i++) {
-            if (take_key(in, "weight")) term.weight = read_number(in, -DBL_MAX, DBL_MAX, NULL);
-            else if (take_key(in, "features")) read_features(in, &term);
-            else require(in, false, "unknown key in a term");
-        }
-        require(in, !isnan(term.weight), "a term has no weight");
-        policy->score[policy->terms] = term;
-    }
-}
-
-static void read_rule(Reader *in, Policy *policy) {
-    for (int i = 0; next(in, i, "{", "}"); i++) {
-        if (take_key(in, "kind")) {
-            policy->sweeps = take_string(in, "sweep");
-            require(in, policy->sweeps || take_string(in, "lowest"), "unknown rule");
-        } else if (take_key(in, "samples")) {
-            policy->samples = read_integer(in, 1, MAX_SAMPLES, "samples must be from 1 to 64");
-        } else {
-            require(in, false, "unknown key in the rule");
-        }
-    }
-}
-
-/* Steps through an object that must have all `required` of its `keys`, the first ones, and no
- * others. Returns the index of each key in turn, and then -1. `seen` starts as 0. */
-static int next_key(Reader *in, const char *const *keys, int required, unsigned *seen) {
-    if (!next(in, *seen != 0, "{", "}")) {
-        require(in, (~*seen & ((1u << required) - 1)) == 0, "the reuse model lacks a key");
-        return -1;
-    }
-    int key = 0;
-    while (keys[key] && !take_key(in, keys[key])) key++;
-    require(in, keys[key] && !(*seen & 1u << key), "unknown or repeated key in the reuse model");
-    *seen |= 1u << key;
-    return in->error ? -1 : key;
-}
-
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define OUT_OF_RANGE "a number in the reuse model is out of range"
+#define WRONG_LENGTH "a list in the reuse model has the wrong length"
+#define MOST_WEIGHT 1e6
 
-static float read_weight(Reader *in) { return read_number(in, -1e6, 1e6, OUT_OF_RANGE); }
+enum { DEFAULT_HISTORY = 4, NO_SCORE = -1, FEATURES = 2 * COUNTERS };
+enum { MOST_OCTAVES = 31, LONGEST_SHIFT = 30 };
 
-static void read_weights(Reader *in, float *weights, int count, int stride) {
-    int i = 0;
-    for (; next(in, i, "[", "]") && i < count; i++) weights[i * stride] = read_weight(in);
-    require(in, i == count && in->at[-1] == ']', "a list in the reuse model has the wrong length");
+/* ------------------------------------- Terms and the rule --------------------------------- */
+
+static int read_feature(Json *json) {
+    static const char *const NAMES[FEATURES] = {
+        "idle",     "age",     "hits",     "frequency",     "size",
+        "log_idle", "log_age", "log_hits", "log_frequency", "log_size",
+    };
+    for (int feature = 0; feature < FEATURES; feature++) {
+        if (json_take_string(json, NAMES[feature])) return feature;
+    }
+    json_fail(json, "unknown feature");
+    return 0;
 }
 
-static void read_units(Reader *in, Model *model) {
+static void read_features(Json *json, Term *term) {
+    term->factors = 0;
+    while (json_next_element(json, term->factors)) {
+        int feature = read_feature(json);
+        json_require(json, term->factors < MAX_FACTORS, "a term has more than 4 features");
+        if (json->error) return;
+        term->features[term->factors] = feature;
+        term->factors++;
+    }
+}
+
+static Term read_term(Json *json) {
+    Term term = {.weight = NAN};
+    for (int i = 0; json_next_member(json, i); i++) {
+        if (json_take_key(json, "weight")) {
+            term.weight = json_number(json, -DBL_MAX, DBL_MAX, "expected a number");
+        } else if (json_take_key(json, "features")) {
+            read_features(json, &term);
+        } else {
+            json_fail(json, "unknown key in a term");
+        }
+    }
+    json_require(json, !isnan(term.weight), "a term has no weight");
+    return term;
+}
+
+static void read_score(Json *json, Policy *policy) {
+    policy->terms = 0;
+    while (json_next_element(json, policy->terms)) {
+        json_require(json, policy->terms < MAX_TERMS, "the score has more than 64 terms");
+        if (json->error) return;
+        policy->score[policy->terms] = read_term(json);
+        policy->terms++;
+    }
+}
+
+static void read_rule(Json *json, Policy *policy) {
+    for (int i = 0; json_next_member(json, i); i++) {
+        if (json_take_key(json, "kind")) {
+            policy->sweeps = json_take_string(json, "sweep");
+            if (!policy->sweeps && !json_take_string(json, "lowest")) json_fail(json, "unknown rule");
+        } else if (json_take_key(json, "samples")) {
+            policy->samples = json_integer(json, 1, MAX_SAMPLES, "samples must be from 1 to 64");
+        } else {
+            json_fail(json, "unknown key in the rule");
+        }
+    }
+}
+
+/* -------------------------------------- The reuse model ----------------------------------- */
+
+/* An object in which each key may come once, and all but the optional ones must. */
+typedef struct {
+    const char *const *keys; /* ends with NULL */
+    int required;            /* how many of the first keys */
+    unsigned seen;           /* a bit for each key */
+    const char *key;         /* the one whose value comes next */
+} Object;
+
+/* Steps to the object's next value. Returns false at its end. */
+static bool next_value(Json *json, Object *object) {
+    int members = __builtin_popcount(object->seen);
+    if (!json_next_member(json, members)) {
+        unsigned needed = (1u << object->required) - 1;
+        json_require(json, (object->seen & needed) == needed, "the reuse model lacks a key");
+        return false;
+    }
+    int number = 0;
+    while (object->keys[number] && !json_take_key(json, object->keys[number])) number++;
+    object->key = object->keys[number];
+
+    unsigned bit = 1u << number;
+    bool is_new = object->key && !(object->seen & bit);
+    json_require(json, is_new, "unknown or repeated key in the reuse model");
+    object->seen |= bit;
+    return !json->error;
+}
+
+static bool is_at(const Object *object, const char *key) {
+    return strcmp(object->key, key) == 0;
+}
+
+static double read_between(Json *json, double least, double most) {
+    return json_number(json, least, most, OUT_OF_RANGE);
+}
+
+static float read_weight(Json *json) {
+    return read_between(json, -MOST_WEIGHT, MOST_WEIGHT);
+}
+
+static void read_weights(Json *json, float *weights, int count) {
+    int found = 0;
+    while (json_next_element(json, found)) {
+        json_require(json, found < count, WRONG_LENGTH);
+        if (json->error) return;
+        weights[found] = read_weight(json);
+        found++;
+    }
+    json_require(json, found == count, WRONG_LENGTH);
+}
+
+static void read_unit(Json *json, Model *model, int unit) {
     static const char *const KEYS[] = {"bias", "inputs", "knots", NULL};
-    for (int unit = 0; next(in, unit, "[", "]"); unit++) {
-        require(in, unit < MAX_UNITS, "the reuse model has more than 32 units");
-        unsigned seen = 0;
-        for (int key; (key = next_key(in, KEYS, 3, &seen)) >= 0;) {
-            if (key == 0) model->biases[unit] = read_weight(in);
-            else if (key == 2) read_weights(in, model->knot_weights[unit], KNOTS, 1);
-            else read_weights(in, (float *)model->input_weights + unit, INPUTS, MAX_UNITS);
-        }
+    Object object = {.keys = KEYS, .required = 3};
+    float inputs[INPUTS] = {0};
+    while (next_value(json, &object)) {
+        if (is_at(&object, "bias")) model->biases[unit] = read_weight(json);
+        if (is_at(&object, "inputs")) read_weights(json, inputs, INPUTS);
+        if (is_at(&object, "knots")) read_weights(json, model->knot_weights[unit], KNOTS);
+    }
+    for (int input = 0; input < INPUTS; input++) model->input_weights[input][unit] = inputs[input];
+}
+
+static void read_units(Json *json, Model *model) {
+    for (int unit = 0; json_next_element(json, unit); unit++) {
+        json_require(json, unit < MAX_UNITS, "the reuse model has more than 32 units");
+        if (json->error) return;
+        read_unit(json, model, unit);
     }
 }
 
-static void read_cohorts(Reader *in, Model *model) {
+static void read_cohorts(Json *json, Model *model) {
     static const char *const KEYS[] = {"shift", "least_gap", "keep", "own", "earlier", NULL};
-    unsigned seen = 0;
-    for (int key; (key = next_key(in, KEYS, 5, &seen)) >= 0;) {
-        switch (key) {
-        case 0: model->shift = read_integer(in, 4, 30, OUT_OF_RANGE); break;
-        case 1: model->least_gap = read_integer(in, 0, INT32_MAX, OUT_OF_RANGE); break;
-        case 2: model->keep = read_number(in, 0, 1, OUT_OF_RANGE); break;
-        case 3: model->own = read_weight(in); break;
-        case 4: model->earlier = read_weight(in); break;
-        }
+    Object object = {.keys = KEYS, .required = 5};
+    while (next_value(json, &object)) {
+        if (is_at(&object, "shift"))
+            model->shift = json_integer(json, 4, LONGEST_SHIFT, OUT_OF_RANGE);
+        if (is_at(&object, "least_gap"))
+            model->least_gap = json_integer(json, 0, INT32_MAX, OUT_OF_RANGE);
+        if (is_at(&object, "keep")) model->keep = read_between(json, 0, 1);
+        if (is_at(&object, "own")) model->own = read_weight(json);
+        if (is_at(&object, "earlier")) model->earlier = read_weight(json);
     }
 }
 
-static void read_model(Reader *in, Model *model) {
+static void read_model(Json *json, Model *model) {
     static const char *const KEYS[] = {
         "recent_span", "lasting_span", "first_gap",    "low",      "high",    "units",
         "knots",       "first_knot",   "knot_spacing", "overhead", "cohorts", NULL,
     };
-    *model = (Model){.shift = 30, .least_gap = UINT32_MAX};
-    unsigned seen = 0;
-    for (int key; (key = next_key(in, KEYS, 10, &seen)) >= 0;) {
-        switch (key) {
-        case 0: model->recent_span = read_number(in, 1, 0x1p31, OUT_OF_RANGE); break;
-        case 1: model->lasting_span = read_number(in, 1, 0x1p31, OUT_OF_RANGE); break;
-        case 2: model->first_gap = read_number(in, 0, 31, OUT_OF_RANGE) * GAP_STEPS; break;
-        case 3: read_weights(in, model->low, INPUTS, 1); break;
-        case 4: read_weights(in, model->high, INPUTS, 1); break;
-        case 5: read_units(in, model); break;
-        case 6: read_weights(in, model->knots, KNOTS, 1); break;
-        case 7: model->first_knot = read_number(in, 0, 31, OUT_OF_RANGE); break;
-        case 8: model->knot_spacing = read_number(in, 0.125, 8, OUT_OF_RANGE); break;
-        case 9: model->overhead = read_integer(in, 0, 1 << 20, OUT_OF_RANGE); break;
-        case 10: if (!take(in, "null")) read_cohorts(in, model);
-        }
+    Object object = {.keys = KEYS, .required = 10};
+    /* Without cohorts, no gap is long enough to warm one. */
+    *model = (Model){.shift = LONGEST_SHIFT, .least_gap = UINT32_MAX};
+    while (next_value(json, &object)) {
+        if (is_at(&object, "recent_span")) model->recent_span = read_between(json, 1, 0x1p31);
+        if (is_at(&object, "lasting_span")) model->lasting_span = read_between(json, 1, 0x1p31);
+        if (is_at(&object, "first_gap"))
+            model->first_gap = read_between(json, 0, MOST_OCTAVES) * GAP_STEPS;
+        if (is_at(&object, "low")) read_weights(json, model->low, INPUTS);
+        if (is_at(&object, "high")) read_weights(json, model->high, INPUTS);
+        if (is_at(&object, "units")) read_units(json, model);
+        if (is_at(&object, "knots")) read_weights(json, model->knots, KNOTS);
+        if (is_at(&object, "first_knot")) model->first_knot = read_between(json, 0, MOST_OCTAVES);
+        if (is_at(&object, "knot_spacing")) model->knot_spacing = read_between(json, 0.125, 8);
+        if (is_at(&object, "overhead"))
+            model->overhead = json_integer(json, 0, 1 << 20, OUT_OF_RANGE);
+        if (is_at(&object, "cohorts") && !json_take(json, "null")) read_cohorts(json, model);
     }
 }
 
-static void read_policy(Reader *in, Policy *policy) {
-    bool for_redis = false;
-    *policy = (Policy){.terms = -1, .history = DEFAULT_HISTORY};
-    take(in, "\xEF\xBB\xBF");
-    for (int i = 0; next(in, i, "{", "}"); i++) {
-        if (take_key(in, "format")) read_integer(in, 1, 1, "unknown format version");
-        else if (take_key(in, "system"))
-            require(in, for_redis = take_string(in, "redis"), "not a redis policy");
-        else if (take_key(in, "score")) read_score(in, policy);
-        else if (take_key(in, "rule")) read_rule(in, policy);
-        else if (take_key(in, "history"))
-            policy->history = read_number(in, 0, MAX_HISTORY, "history must be from 0 to 64");
-        else if (!take_key(in, "reuse")) require(in, false, "unknown key");
-        else if ((policy->has_model = !take(in, "null"))) read_model(in, &policy->model);
+/* ---------------------------------------- The whole --------------------------------------- */
+
+static void read_policy(Json *json, Policy *policy) {
+    bool is_for_redis = false;
+    for (int i = 0; json_next_member(json, i); i++) {
+        if (json_take_key(json, "format")) {
+            json_integer(json, 1, 1, "unknown format version");
+        } else if (json_take_key(json, "system")) {
+            is_for_redis = json_take_string(json, "redis");
+            json_require(json, is_for_redis, "not a redis policy");
+        } else if (json_take_key(json, "score")) {
+            read_score(json, policy);
+        } else if (json_take_key(json, "rule")) {
+            read_rule(json, policy);
+        } else if (json_take_key(json, "history")) {
+            policy->history = json_number(json, 0, MAX_HISTORY, "history must be from 0 to 64");
+        } else if (json_take_key(json, "reuse")) {
+            policy->has_model = !json_take(json, "null");
+            if (policy->has_model) read_model(json, &policy->model);
+        } else {
+            json_fail(json, "unknown key");
+        }
     }
-    read_end(in);
-    require(in, for_redis && policy->terms >= 0 && policy->samples > 0,
-            "system, score and rule.samples are required");
-    require(in, !policy->has_model || (policy->terms == 0 && policy->sweeps),
-            "a policy with `reuse` has an empty `score` and the rule `sweep`");
+    json_end(json);
+
+    bool is_whole = is_for_redis && policy->terms != NO_SCORE && policy->samples > 0;
+    json_require(json, is_whole, "system, score and rule.samples are required");
+    if (policy->has_model) {
+        json_require(json, policy->terms == 0 && policy->sweeps,
+                     "a policy with `reuse` has an empty `score` and the rule `sweep`");
+    }
 }
 
 const char *policy_parse(Policy *policy, const char *text, size_t length) {
-    if (length > MAX_FILE_BYTES) return "larger than 64 KiB";
+    if (length > MAX_POLICY_BYTES) return "larger than 64 KiB";
     if (strlen(text) != length) return "invalid JSON";
-    Reader in = {.at = text};
-    read_policy(&in, policy);
-    return in.error;
-}
-
-const char *policy_read(const char *path, const char **text, size_t *length) {
-    static char contents[MAX_FILE_BYTES + 2];
-    FILE *file = fopen(path, "r");
-    if (!file) return strerror(errno);
-    *length = fread(contents, 1, MAX_FILE_BYTES + 1, file);
-    const char *error = ferror(file) ? strerror(errno) : *length ? NULL : "the file is empty";
-    fclose(file);
-    contents[*length] = '\0';
-    *text = contents;
-    return error;
+    *policy = (Policy){.terms = NO_SCORE, .history = DEFAULT_HISTORY};
+    Json json = {.at = text};
+    json_take(&json, BYTE_ORDER_MARK);
+    read_policy(&json, policy);
+    return json.error;
 }

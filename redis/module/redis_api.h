@@ -14,38 +14,80 @@ typedef struct Key Key;
 typedef struct Reply Reply;
 typedef struct ServerInfo ServerInfo;
 typedef struct String String;
+typedef uint64_t TimerId;
+
 typedef struct {
-    uint64_t id, version;
+    uint64_t id;
+    uint64_t version;
 } Event;
+
 typedef struct {
-    uint64_t version, flags, id;
+    uint64_t version;
+    uint64_t flags;
+    uint64_t id;
     char address[46];
-    uint16_t port, database;
+    uint16_t port;
+    uint16_t database;
 } ClientInfo;
+
 typedef struct {
     uint64_t version;
     const char *name;
 } ModuleChange;
 
-enum { OK = 0, FAILED = 1, API_VERSION = 1 };
+enum { REDIS_OK = 0, REDIS_ERR = 1 };
+enum { API_VERSION = 1, EVENT_VERSION = 1 };
+
+/* For SetModuleOptions, RegisterCommandFilter and OpenKey. */
 enum { NO_IMPLICIT_SIGNAL = 1 << 1, HANDLES_ASYNC_LOAD = 1 << 2 };
-enum { OPEN_WRITE = 1 << 1, OPEN_NO_TOUCH = 1 << 16 };
-enum { TYPE_NONE = 0, TYPE_STRING = 1 };
-enum { IN_LUA = 1 << 0, IN_EXEC = 1 << 1, IS_REPLICA = 1 << 3, IN_CLUSTER = 1 << 5 };
-enum { FROM_PRIMARY = 1 << 12, IS_LOADING = 1 << 13 | 1 << 23 };
-/* Generic commands, strings, lists, sets, hashes, sorted sets, streams and modules' types. */
-enum { ON_WRITE = 1 << 2 | 1 << 3 | 1 << 4 | 1 << 5 | 1 << 6 | 1 << 7 | 1 << 10 | 1 << 13 };
-enum { ON_EXPIRED = 1 << 8, ON_EVICTED = 1 << 9, ON_MISS = 1 << 11 };
 enum { FILTER_NOT_SELF = 1 << 0 };
-enum { EVENT_FLUSH = 2, EVENT_LOADING = 3, EVENT_SHUTDOWN = 5, EVENT_MODULE = 9 };
-enum { EVENT_SWAP_DATABASES = 11, EVENT_LOOP = 15, EVENT_CONFIG = 16 };
-enum { MODULE_LOADED = 0, AFTER_SLEEP = 1, LOADING_ENDED = 3 };
+enum { OPEN_WRITE = 1 << 1, OPEN_NO_TOUCH = 1 << 16 };
+
+/* From KeyType. */
+enum { TYPE_NONE = 0, TYPE_STRING = 1, TYPE_LIST = 2, TYPE_STREAM = 7 };
+
+/* From GetContextFlags. */
+enum {
+    CONTEXT_IN_SCRIPT = 1 << 0,
+    CONTEXT_IN_EXEC = 1 << 1,
+    CONTEXT_REPLICA = 1 << 3,
+    CONTEXT_CLUSTER = 1 << 5,
+    CONTEXT_FROM_PRIMARY = 1 << 12,
+    CONTEXT_LOADING = (1 << 13) | (1 << 23), /* blocking, or in the background */
+};
+
+/* Classes of keyspace notifications. The others are writes, with a class for each data type. */
+enum {
+    NOTIFY_EXPIRED = 1 << 8,
+    NOTIFY_EVICTED = 1 << 9,
+    NOTIFY_MISS = 1 << 11,
+    NOTIFY_LOADED = 1 << 12,
+    NOTIFY_NEW = 1 << 14,
+    NOTIFY_OVERWRITTEN = 1 << 15,
+    NOTIFY_TYPE_CHANGED = 1 << 16,
+};
+
+/* Server events, and some of their subevents. */
+enum {
+    EVENT_FLUSH = 2,
+    EVENT_LOADING = 3,
+    EVENT_SHUTDOWN = 5,
+    EVENT_CRON = 8,
+    EVENT_MODULE = 9,
+    EVENT_SWAP_DATABASES = 11,
+    EVENT_LOOP = 15,
+    EVENT_CONFIG = 16,
+};
+enum { MODULE_LOADED = 0, LOOP_AFTER_SLEEP = 1, LOADING_ENDED = 3 };
 
 typedef int Command(Context *, String **arguments, int count);
 typedef int KeyHook(Context *, int type, const char *event, String *name);
 typedef void EventHook(Context *, Event, uint64_t subevent, void *data);
 typedef void ScanHook(Context *, String *name, Key *, void *data);
+typedef void TimerHook(Context *, void *data);
 
+/* Each line gives a function's result, its name after "RedisModule_", and its parameters. The list
+ * is expanded twice: to declare the pointers, and to look them up. */
 #define REDIS_API(X)                                                                               \
     X(void *, Alloc, size_t)                                                                       \
     X(int, AvoidReplicaTraffic, void)                                                              \
@@ -60,7 +102,8 @@ typedef void ScanHook(Context *, String *name, Key *, void *data);
     X(int, CommandFilterArgsCount, Filter *)                                                       \
     X(int, CreateCommand, Context *, const char *, Command *, const char *flags, int, int, int)    \
     X(String *, CreateString, Context *, const char *, size_t length)                              \
-    X(uint64_t, CreateTimer, Context *, long long ms, void (*)(Context *, void *), void *data)     \
+    X(TimerId, CreateTimer, Context *, long long ms, TimerHook *, void *data)                      \
+    X(unsigned long long, DbSize, Context *)                                                       \
     X(int, DeleteKey, Key *)                                                                       \
     X(void, Free, void *)                                                                          \
     X(void, FreeCallReply, Reply *)                                                                \
@@ -68,9 +111,12 @@ typedef void ScanHook(Context *, String *name, Key *, void *data);
     X(void, FreeString, Context *, String *)                                                       \
     X(void, FreeThreadSafeContext, Context *)                                                      \
     X(int, GetClientInfoById, ClientInfo *, uint64_t id)                                           \
+    X(void *, GetCommand, Context *, const char *name)                                             \
+    X(int *, GetCommandKeys, Context *, String **arguments, int count, int *keys)                  \
     X(int, GetContextFlags, Context *)                                                             \
     X(Context *, GetDetachedThreadSafeContext, Context *)                                          \
     X(long long, GetExpire, Key *)                                                                 \
+    X(int, GetKeyspaceNotificationFlagsAll, void)                                                  \
     X(int, GetNotifyKeyspaceEvents, void)                                                          \
     X(int, GetSelectedDb, Context *)                                                               \
     X(ServerInfo *, GetServerInfo, Context *, const char *section)                                 \
@@ -78,6 +124,7 @@ typedef void ScanHook(Context *, String *name, Key *, void *data);
     X(int, InfoAddFieldCString, Info *, const char *name, const char *)                            \
     X(int, InfoAddFieldULongLong, Info *, const char *name, unsigned long long)                    \
     X(int, InfoAddSection, Info *, const char *name)                                               \
+    X(int, IsModuleNameBusy, const char *name)                                                     \
     X(int, KeyType, Key *)                                                                         \
     X(void, Log, Context *, const char *level, const char *format, ...)                            \
     X(size_t, MallocSize, void *)                                                                  \
@@ -101,17 +148,21 @@ typedef void ScanHook(Context *, String *name, Key *, void *data);
     X(void, SetModuleAttribs, Context *, const char *name, int version, int api_version)           \
     X(void, SetModuleOptions, Context *, int options)                                              \
     X(int, SignalModifiedKey, Context *, String *name)                                             \
+    X(int, StopTimer, Context *, TimerId, void **data)                                             \
     X(const char *, StringPtrLen, const String *, size_t *length)                                  \
     X(int, SubscribeToKeyspaceEvents, Context *, int types, KeyHook *)                             \
     X(int, SubscribeToServerEvent, Context *, Event, EventHook *)                                  \
     X(size_t, ValueLength, Key *)
 
 #define DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
-extern struct RedisApi {
+
+typedef struct {
     REDIS_API(DECLARE)
     uint64_t (*CommandFilterGetClientId)(Filter *); /* NULL before Redis 7.2 */
     bool is_valkey;
-} redis;
+} RedisApi;
 
-/* False if the server lacks a function, which is then NULL. */
+extern RedisApi redis;
+
+/* Fills in `redis`. Returns false if the server lacks a function, which is then NULL. */
 bool bind_redis_api(Context *context);

@@ -1,80 +1,88 @@
+/* Asks the server about itself. Settings are read from INFO, since CONFIG is often renamed. */
 #include "server.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct Server server;
+#include "siphash.h"
 
-/* These two come with Redis 8 and Valkey 9. A running script is announced, and vector sets call
- * no commands. */
-static bool is_built_in(const char *name, size_t length) {
-    return (length == 9 && memcmp(name, "vectorset", 9) == 0) ||
-           (length == 3 && memcmp(name, "lua", 3) == 0);
+/* A row of MODULE LIST is "name", the name, "ver", and so on. */
+enum { MODULE_NAME_FIELD = 1 };
+
+Server server;
+
+static bool is_named(const char *name, size_t length, const char *wanted) {
+    return length == strlen(wanted) && memcmp(name, wanted, length) == 0;
+}
+
+/* The first two come with Redis 8 and Valkey 9. A running script is announced, and vector sets
+ * call no commands. A spare copy of this module does nothing at all. */
+static bool is_harmless_module(const char *name, size_t length) {
+    size_t prefix = strlen(SPARE_COPY_PREFIX);
+    if (length > prefix && is_named(name, prefix, SPARE_COPY_PREFIX)) return true;
+    return is_named(name, length, "vectorset") || is_named(name, length, "lua");
+}
+
+static bool lists_harmless_module(Reply *row) {
+    Reply *field = row ? redis.CallReplyArrayElement(row, MODULE_NAME_FIELD) : NULL;
+    if (!field) return false;
+    size_t length = 0;
+    const char *name = redis.CallReplyStringPtr(field, &length);
+    return name && is_harmless_module(name, length);
 }
 
 static int count_other_modules(Context *context) {
-    Reply *modules = redis.Call(context, "MODULE", "c", "LIST");
-    if (!modules) return 1; /* the command was renamed, so assume the worst */
+    Reply *rows = redis.Call(context, "MODULE", "c", "LIST");
+    if (!rows) return 1; /* the command is renamed, so assume the worst */
     int count = 0;
-    for (size_t i = 0; i < redis.CallReplyLength(modules); i++) {
-        Reply *module = redis.CallReplyArrayElement(modules, i);
-        Reply *field = module ? redis.CallReplyArrayElement(module, 1) : NULL;
-        size_t length = 0;
-        const char *name = field ? redis.CallReplyStringPtr(field, &length) : NULL;
-        count += !name || !is_built_in(name, length);
+    for (size_t i = 0; i < redis.CallReplyLength(rows); i++) {
+        if (!lists_harmless_module(redis.CallReplyArrayElement(rows, i))) count++;
     }
-    redis.FreeCallReply(modules);
+    redis.FreeCallReply(rows);
     return count;
 }
 
-/* With no arguments DEL does not run, and the error tells whether it exists. */
-static bool has_del(Context *context) {
-    Reply *reply = redis.Call(context, "DEL", "");
-    if (reply) redis.FreeCallReply(reply);
-    return reply || errno != ENOENT;
-}
-
-const char *server_inspect(Context *context) {
-    if (redis.GetContextFlags(context) & IN_CLUSTER)
-        return "cluster mode is not supported, since slots move without the module being told";
-    if (redis.SelectDb(context, UINT16_MAX + 1) == OK)
-        return "the module tells 65536 databases apart. Lower `databases`";
-    if (!has_del(context))
-        return "DEL is renamed, so evictions would reach neither replicas nor the append-only "
-               "file. Restrict it with an ACL instead";
+void server_init(Context *context) {
     server_read_memory_settings(context);
-    if (server.maxmemory && !server.evicts_any_key)
-        return "the module may evict any key, and this maxmemory-policy promises to keep some. "
-               "If all the data is a cache, set `maxmemory-policy allkeys-lfu`";
     server.other_modules = count_other_modules(context);
-    return NULL;
 }
 
-/* From INFO, since CONFIG is often renamed. */
 void server_read_memory_settings(Context *context) {
     ServerInfo *info = redis.GetServerInfo(context, "memory");
     const char *limit = redis.ServerInfoGetFieldC(info, "maxmemory");
     const char *policy = redis.ServerInfoGetFieldC(info, "maxmemory_policy");
     server.maxmemory = limit ? strtoull(limit, NULL, 10) : 0;
-    server.evicts_any_key = policy && strncmp(policy, "allkeys-", 8) == 0;
+    server.evicts_any_key = policy && strncmp(policy, "allkeys-", strlen("allkeys-")) == 0;
     redis.FreeServerInfo(context, info);
 }
 
 void server_module_changed(const char *name, bool loaded) {
-    if (!is_built_in(name, strlen(name))) server.other_modules += loaded ? 1 : -1;
+    if (is_harmless_module(name, strlen(name))) return;
+    server.other_modules += loaded ? 1 : -1;
 }
 
-const char *server_forbids_eviction(Context *context) {
-    int flags = redis.GetContextFlags(context);
-    if (flags & IS_REPLICA) return "replica";
-    if (flags & IS_LOADING) return "loading";
-    if (!server.maxmemory) return "no_maxmemory";
-    if (!server.evicts_any_key) return "not_allkeys";
-    return redis.AvoidReplicaTraffic() ? "paused" : NULL;
+/* With no arguments DEL does not run, and the error tells whether it exists. */
+bool server_has_del(Context *context) {
+    Reply *reply = redis.Call(context, "DEL", "");
+    if (!reply) return errno != ENOENT;
+    redis.FreeCallReply(reply);
+    return true;
 }
 
-bool server_between_commands(Context *context) {
-    return !server.other_modules &&
-           !(redis.GetContextFlags(context) & (IN_LUA | IN_EXEC | IS_LOADING));
+/* A hash of the config file's path or, for a server that has none, of the port. */
+uint32_t server_identity(Context *context) {
+    static const uint64_t NO_SECRET[2];
+    ServerInfo *info = redis.GetServerInfo(context, "server");
+    const char *text = redis.ServerInfoGetFieldC(info, "config_file");
+    if (!text || !*text) text = redis.ServerInfoGetFieldC(info, "tcp_port");
+    uint32_t identity = text ? siphash(NO_SECRET, text, strlen(text)) : 0;
+    redis.FreeServerInfo(context, info);
+    return identity;
+}
+
+bool server_is_between_commands(Context *context) {
+    if (server.other_modules) return false;
+    int busy = CONTEXT_IN_SCRIPT | CONTEXT_IN_EXEC | CONTEXT_LOADING;
+    return !(redis.GetContextFlags(context) & busy);
 }

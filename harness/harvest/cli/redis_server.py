@@ -93,5 +93,5 @@ def deploy(
     did = "has a new policy" if found["changed"] else "has this policy already"
     counts = [f"{found[name]:,}" for name in ("resident_keys", "evictions", "metadata_bytes")]
     header = ["State", "Keys", "Evictions", "Metadata (bytes)"]
-    note = "This lasts until Redis restarts: export the policy to keep it. Replicas keep their own."
-    print_tables([Table(f"{found['server']} {did}", header, [[found["state"], *counts]], [note])])
+    notes = [*found["warnings"], "Replicas keep their own policies."]
+    print_tables([Table(f"{found['server']} {did}", header, [[found["state"], *counts]], notes)])

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,9 @@ def each_testbed(request, testbed):
 class Server(redis.Redis):
     def __init__(self, folder, port):
         super().__init__("127.0.0.1", port, protocol=2)
-        self.folder, self.port, self.address = folder, port, f"127.0.0.1:{port}"
+        self.folder = folder
+        self.port = port
+        self.address = f"127.0.0.1:{port}"
 
     def on(self, database):
         return redis.Redis("127.0.0.1", self.port, database, protocol=2)
@@ -37,6 +40,13 @@ class Server(redis.Redis):
         wait_until(lambda: not self.info("harvest").get("harvest_scanning"), "The scan did not end")
         info = self.info("everything")
         return info | {"keys": sum(db["keys"] for db in self.info("keyspace").values())}
+
+    def policy(self):
+        return self.execute_command("HARVEST.POLICY", "GET").decode()
+
+    def wait_for_output(self, text):
+        output = self.folder / "redis.out"
+        wait_until(lambda: text in output.read_text(), f"Redis did not say: {text}")
 
     def leave_room(self, size):
         self.config_set("maxmemory", self.info()["used_memory"] + size)
@@ -69,5 +79,25 @@ def start(each_testbed, tmp_path):
             running = redis_server.cache(each_testbed, folder, settings, policy, **module)
             return stack.enter_context(Server(folder, stack.enter_context(running)[1]))
 
+        def again(server, *arguments, **options):
+            """Stops every server, and starts this one again in its folder."""
+            stack.close()
+            (server.folder / "redis.out").unlink()
+            return start(*arguments, folder=server.folder, **options)
+
         start.stop = stack.close
+        start.again = again
         yield start
+
+
+@pytest.fixture
+def compile_module(tmp_path):
+    """Builds another module from C, and returns the setting that loads it."""
+
+    def compile_module(source):
+        (tmp_path / "other.c").write_text(source)
+        command = ["cc", "-shared", "-fPIC", "-o", "other.so", "other.c"]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        return {"loadmodule": f'"{tmp_path}/other.so"'}
+
+    return compile_module

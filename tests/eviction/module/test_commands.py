@@ -1,4 +1,4 @@
-"""harvest redis export, deploy and capture."""
+"""harvest redis capture."""
 
 import gzip
 import json
@@ -7,96 +7,12 @@ from contextlib import contextmanager
 
 import polars as pl
 import pytest
-import redis
 
 from harvest import InputError
 from harvest.eviction.deploy.address import parse_address
 from harvest.eviction.deploy.capture import capture
-from harvest.eviction.deploy.module import deploy, export
-from harvest.eviction.policy import catalogue as evictors
 
 PASSWORD = "pa/ss#w@rd?1"
-
-
-def in_force(server):
-    return server.execute_command("HARVEST.POLICY", "GET").decode()
-
-
-def test_a_server_loads_what_export_wrote(start, command, tmp_path):
-    out = tmp_path / 'my "folder" é'
-    arguments = "--out", out, "--backstop", "allkeys-lfu", "--log", tmp_path / "the log"
-    command.json("redis", "export", "freq_size", *arguments)
-    include = json.dumps(str(out / "harvest.conf"), ensure_ascii=False)
-    server = start(None, {"maxmemory-policy": "noeviction", "maxmemory": "3mb", "include": include})
-    server.flood(4000)
-    export(out / "policy.json", out)  # while the module is loaded
-    assert server.facts()["harvest_evictions"] > 1000
-    assert in_force(server) == evictors.FREQ_SIZE.text()
-    assert (tmp_path / "the log").exists()
-
-
-def test_export_does_not_turn_eviction_on_by_itself(tmp_path):
-    lines = export("random", tmp_path, prefix="/etc/harvest")["config"].splitlines()
-    assert [line for line in lines if not line.startswith("#")] == [
-        'loadmodule "/etc/harvest/harvest.so" policy "/etc/harvest/policy.json"'
-    ]
-
-
-@pytest.mark.parametrize(
-    ("policy", "options", "cause"),
-    [
-        ("stock", {}, "--log"),
-        ("lru", {}, "maxmemory-policy"),
-        ("absent.json", {}, "absent.json"),
-        ("tests/stored/nginx-format-1.json", {}, "a nginx policy"),
-        ("random", {"log": "a\nshutdown"}, "control"),
-        ("random", {"backstop": "volatile-lru"}, "allkeys-lfu"),
-    ],
-)
-def test_export_refuses_and_writes_nothing(tmp_path, monkeypatch, examples, policy, options, cause):
-    monkeypatch.chdir(examples.parent)
-    with pytest.raises(InputError, match=cause):
-        export(policy, tmp_path / "out", **options)
-    assert not list(tmp_path.iterdir())
-
-
-def test_deploy_swaps_and_rolls_back_and_the_cache_stays(start, command):
-    server = start()
-    server.flood(50)
-    with pytest.raises(InputError, match="no earlier policy"):
-        deploy(server.address, rollback=True)
-    found = command.json("redis", "deploy", server.address, "random")
-    assert (found["changed"], found["resident_keys"]) == (True, 50)
-    assert in_force(server) == evictors.RANDOM_EVICTION.text()
-    assert not deploy(server.address, "random")["changed"]
-    deploy(server.address, rollback=True)
-    assert in_force(server) == evictors.FREQ_SIZE.text()
-
-
-def test_with_the_stock_policy_redis_evicts_again(start):
-    server = start()
-    assert deploy(server.address, "stock")["state"] == "no_policy"
-    server.leave_room(200 << 10)
-    server.flood(1000)
-    facts = server.facts()
-    assert facts["harvest_evictions"] == 0 < facts["evicted_keys"]
-    assert facts["harvest_resident_keys"] == facts["keys"]
-
-
-def test_a_bad_policy_is_refused_and_the_old_one_kept(start, tmp_path):
-    server, good = start(), evictors.FREQ_SIZE.text()
-    for bad in [good[:-5], good.replace("64", "65"), good + "\0x", " " * 70_000 + good, "[" * 9999]:
-        with pytest.raises(redis.ResponseError):
-            server.execute_command("HARVEST.POLICY", "SET", bad)
-    (tmp_path / "bad.json").write_text(good.replace("log_size", "colour"))
-    with pytest.raises(InputError, match=r"bad\.json"):
-        deploy(server.address, tmp_path / "bad.json")
-    assert in_force(server) == good
-
-
-def test_deploy_needs_the_module(start):
-    with pytest.raises(InputError, match="has not loaded the module"):
-        deploy(start(None).address, "random")
 
 
 @contextmanager

@@ -1,5 +1,5 @@
-import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 import redis
@@ -187,20 +187,15 @@ def test_a_replica_evicts_only_once_it_is_promoted(start):
     assert replica.facts()["harvest_evictions"] > 100
 
 
-def test_beside_another_module_it_evicts_between_turns_of_the_event_loop(start, tmp_path):
-    (tmp_path / "other.c").write_text("""
+def test_beside_another_module_it_evicts_between_turns_of_the_event_loop(start, compile_module):
+    other = compile_module("""
         int RedisModule_OnLoad(void *context) {
             void (*name)(void *, const char *, int, int);
             (*(int (**)(const char *, void *))context)("RedisModule_SetModuleAttribs", &name);
             name(context, "other", 1, 1);
             return 0;
         }""")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", "other.so", "other.c"], cwd=tmp_path, check=True
-    )
-    server = start(
-        settings={"loadmodule": f'"{tmp_path}/other.so"', "enable-module-command": "yes"}
-    )
+    server = start(settings=other | {"enable-module-command": "yes"})
     server.leave_room(2 << 20)
     server.cache_aside(1000)
     facts = server.facts()
@@ -208,6 +203,22 @@ def test_beside_another_module_it_evicts_between_turns_of_the_event_loop(start, 
     assert facts["harvest_evictions"] > 10 * facts["evicted_keys"] + 100
     server.module_unload("other")
     assert server.facts()["harvest_other_modules"] == 0
+
+
+def test_commands_with_nonsense_for_arguments_do_no_harm(start):
+    """The module sees each command before Redis has checked it. These are queued and never run."""
+    server = start()
+    never_queued = {"multi", "exec", "discard", "quit", "reset", "watch"}
+    names = {name.decode() for name in server.command_list()} - never_queued
+    connection = server.connection_pool.get_connection()
+    for word in ("x", "-1", "2", "2147483647", "streams", "store", "keys"):
+        queued = [(*name.split("|"), *[word] * count) for name in names for count in range(8)]
+        commands = [("MULTI",), *queued, ("DISCARD",)]
+        connection.send_packed_command(connection.pack_commands(commands))
+        for _ in commands:
+            with suppress(redis.ResponseError):
+                connection.read_response()
+    assert server.facts()["harvest_resident_keys"] == 0
 
 
 def test_mixed_operations_leave_the_replica_and_the_append_only_file_equal(each_testbed, tmp_path):

@@ -101,6 +101,39 @@ def test_what_is_there_already_is_left_alone_and_redis_starts(start, tmp_path, m
     assert (server.facts()["harvest_log_failed"], (tmp_path / "there").stat().st_size) == (1, size)
 
 
+def test_after_a_restart_the_old_log_is_set_aside_and_a_new_one_starts(start, tmp_path):
+    options = {"log": f'"{tmp_path}/module.log"'}
+    server = start(options=options)
+    for reads in (1, 2):
+        server.mget(range(reads))
+        server = start.again(server, options=options)
+    wait_until((tmp_path / "module.log.2").exists, "The log was not set aside")
+    server.mget(range(3))
+    assert server.facts()["harvest_log_state"] == "writing"
+    start.stop()
+    names = ["module.log.1", "module.log.2", "module.log"]
+    assert [len(read_events(tmp_path / name)) for name in names] == [1, 2, 3]
+
+
+def test_restarts_do_not_fill_the_disk_with_logs(start, tmp_path):
+    options = {"log": f'"{tmp_path}/module.log"', "log-limit": "1kb"}
+    server = start(options=options)
+    for _ in range(4):
+        server.flood(100, size=1)
+        until(server, "full")
+        server = start.again(server, options=options)
+    until(server, "full")
+    assert len(list(tmp_path.glob("module.log*"))) == 3
+
+
+def test_the_log_of_another_running_server_is_left_alone(start, tmp_path):
+    options = {"log": f'"{tmp_path}/module.log"'}
+    first = start(options=options)
+    wait_until(lambda: first.facts()["harvest_log_bytes"], "The log did not start")
+    until(start(options=options), "file_exists")
+    assert [path.name for path in tmp_path.glob("module.log*")] == ["module.log"]
+
+
 def test_rows_that_outrun_the_writer_are_dropped_and_counted(start):
     server = start(log=True)
     for _ in range(20):

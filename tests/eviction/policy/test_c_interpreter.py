@@ -111,7 +111,7 @@ def test_an_idle_key_stays_idle_when_the_clock_passes_32_bits(tmp_path):
         #include "choice.h"
         static Cache cache;
         int main(void) {
-            cache_init(&cache, &(Policy){.samples = 1});
+            cache_start_empty(&cache);
             for (int key = 0; key < 10; key++) cache_write(&cache, key, 1);
             for (int leap = 0; leap < 8; leap++) {
                 cache.clock += 1 << 29;
