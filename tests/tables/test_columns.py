@@ -116,14 +116,19 @@ def test_dates_with_two_meanings_are_refused_only_where_it_matters():
     with pytest.raises(InputError, match="day or the month first"):
         read_times(table, Column("two_days"))
     with pytest.raises(InputError, match="day or the month first"):
-        time_between(table, "one_day", "two_days")
+        time_between(table, Column("one_day"), Column("two_days"))
 
 
 def test_either_column_may_settle_whether_the_day_comes_first():
     table = with_cells(start=["12/03/2026 23:59"], end=["13/03/2026 00:01"])
-    assert time_between(table, "start", "end").values.tolist() == [120]
+    assert time_between(table, Column("start"), Column("end")).values.tolist() == [120]
 
 
 @pytest.mark.parametrize(("last", "rows"), [("Total", 1), ("Grand total (1)", 1), ("total:42", 2)])
 def test_a_total_is_no_row_but_a_key_may_start_like_one(last, rows):
     assert len(with_cells(key=["a", last], size=[1, 1]).cells) == rows
+
+
+def test_a_label_is_one_label_however_unicode_spells_it():
+    table = with_cells(city=["Orl\u00e9ans", "orle\u0301ans", "\uff2frl\u00e9ans"])
+    assert table.labels("city").to_list() == ["Orl\u00e9ans"] * 3

@@ -22,6 +22,10 @@ SAME = {
     "a late return and no flag": "waited_min,recovered_min,reboot_cost,vms\n10,1,5,2\n10,4.5,6,1\n10,18,8,3\n",
     "dates": "down_at,back_at,waited_min,reboot_cost_min,vms\n2026-03-01T23:59:30Z,2026-03-02T00:00:30Z,10,5,2\n"
     "2026-03-02T10:00:00+01:00,2026-03-02T09:04:30Z,10,6,1\n2026-03-03T08:00:00Z,,10,8,3\n",
+    "seconds since 1970": "down_at,back_at,waited_min,reboot_cost_min,vms\n1800000000,1800000060,10,5,2\n"
+    "1800005000,1800005270,10,6,1\n1800009000,,10,8,3\n",
+    "a spreadsheet's days": "down_at,back_at_days,waited_min,reboot_cost_min,vms\n46082.5,46082.5006944444,10,5,2\n"
+    "46095.25,46095.253125,10,6,1\n46096.75,,10,8,3\n",
     "American dates": "started,recovered_at,waited_min,reboot_cost_min,vms\n3/1/2026 11:59:30 PM,3/2/2026 12:00:30 AM,10,5,2\n"
     "3/14/2026 9:00:00 AM,3/14/2026 9:04:30 AM,10,6,1\n3/15/2026 8:00:00 AM,,10,8,3\n",
 }  # fmt: skip
@@ -90,6 +94,8 @@ def test_one_column_may_be_both_times_and_one_cost_may_serve_all(ask):
         (CLEAN.replace("recovery_min", "recovery").replace("cost_min", "cost_s"), "--unit"),
         (CLEAN.replace("_min", ""), "no unit to compare 2min with"),
         ("waited_min,recovery,reboot_cost\n10,1,5\n10,10,5\n", "none shows a reboot"),
+        (SAME["a spreadsheet's days"].replace("_days", ""), "back_at_s or back_at_days"),
+        (SAME["seconds since 1970"].replace("down_at", "x"), "give --started"),
         ("waited,recovery,reboot_cost\n10:00,1:00,5:00\n", "Write it as"),
     ],
 )

@@ -64,30 +64,45 @@ def read_dates(table: Table, name: str, brief: bool = False) -> pl.Series:
     return readings[0] / 1e6
 
 
-def time_between(table: Table, start: str, end: str) -> Durations:
-    """Return the time from one column's dates to another's, which is missing where none ended."""
+def time_between(table: Table, start: Column, end: Column) -> Durations:
+    """Return the time from one column's moments to another's. It is missing where none ended."""
+    absent = never_happened(table, end.name)
+    if holds_dates(table, end.name):
+        lengths = _between_dates(table, start.name, end.name, absent)
+    else:
+        lengths = [_between_counts(table, start, end)]
+    readings = [length.set(length < 0, None).set(absent, 0) for length in lengths]
+    problem = f"is not a time after {start.name}. Write both as {_EXAMPLE}"
+    readings = _complete(table, end.name, readings, problem)
+    _require_agreement(table, end.name, readings)
+    return Durations(readings[0].set(absent, None).to_numpy(), "s")
+
+
+def _between_dates(table: Table, start: str, end: str, absent: pl.Series) -> list[pl.Series]:
     began = table.cells[start].cast(pl.String)
-    ended = table.cells[end].cast(pl.String)
-    absent = never_happened(table, end)
-    readings = []
-    for day_first in _possible_orders(pl.concat([began, ended])):
-        length = _microseconds(ended.set(absent, None), day_first) - _microseconds(began, day_first)
-        readings.append(length.set(length < 0, None).set(absent, 0))
-    problem = f"is not a time after {start}. Write both as {_EXAMPLE}"
-    readings = _complete(table, end, readings, problem)
-    _require_agreement(table, end, readings)
-    return Durations(readings[0].set(absent, None).to_numpy() / 1e6, "s")
+    ended = table.cells[end].cast(pl.String).set(absent, None)
+    return [
+        (_microseconds(ended, day_first) - _microseconds(began, day_first)) / 1e6
+        for day_first in _possible_orders(pl.concat([began, ended]))
+    ]
+
+
+def _between_counts(table: Table, start: Column, end: Column) -> pl.Series:
+    began = table.numbers(start.name)
+    ended = table.numbers(end.name)
+    both = pl.concat([ended, began]).drop_nulls()
+    unit = end.unit or start.unit or _unit_of_count(table, end.name, both)
+    # A spreadsheet's days have no more precision than this.
+    return ((ended - began) * TIME.size(unit)).round(3)
 
 
 def _unit_of_count(table: Table, name: str, numbers: pl.Series) -> str:
     """Return the unit of times whose heading names none."""
-    if numbers.is_between(*SPREADSHEET_DAYS).all():
-        steps = np.diff(np.unique(numbers.to_numpy()))
-        if len(steps) and np.median(steps) < 1:
-            raise InputError(
-                f"{table.source}: {name} could hold seconds, or a spreadsheet's dates as days. "
-                f"Name the column {name}_s or {name}_days."
-            )
+    if numbers.is_between(*SPREADSHEET_DAYS).all() and (numbers % 1 > 0).any():
+        raise InputError(
+            f"{table.source}: {name} could hold seconds, or a spreadsheet's dates as days. "
+            f"Name the column {name}_s or {name}_days."
+        )
     return next((unit for unit, least in EPOCH_UNITS.items() if numbers[0] > least), "s")
 
 

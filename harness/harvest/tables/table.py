@@ -56,7 +56,8 @@ class Table:
         """Return a column as text. `a` and `A` get one spelling, and so do `1` and `1.0`."""
         values = self.cells[name].unique(maintain_order=True).drop_nulls()
         text = pl.col(name).cast(pl.String).str.replace(r"^(-?[0-9]+)[.,]0+$", "$1")
-        first_spelling = text.first().over(text.str.to_lowercase())
+        # Unicode has several ways to write one letter, and files from a Mac use another.
+        first_spelling = text.first().over(text.str.normalize("NFKC").str.to_lowercase())
         labels = values.to_frame().select(first_spelling).to_series()
         return self.cells[name].replace_strict(values, labels, default=None, return_dtype=pl.String)
 

@@ -54,7 +54,7 @@ STARTED = Role(
     ),
     TIME,
     any_suffix=True,
-    advice="The recoveries are dates, so give --started, the column that says when each machine "
+    advice="The recoveries are moments, so give --started, the column that says when each machine "
     "went down.",
 )
 

@@ -11,7 +11,7 @@ from harvest.bandits.decisions import read_context
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
 from harvest.tables.columns import Column, find_column, require_column
-from harvest.tables.dates import holds_dates, time_between
+from harvest.tables.dates import SPREADSHEET_DAYS, holds_dates, time_between
 from harvest.tables.durations import Durations, read_durations, spelled_seconds
 from harvest.tables.reader import Table, plain_name
 from harvest.tables.units import TIME
@@ -29,6 +29,8 @@ from harvest.waiting.columns import (
 
 # Times are rounded to microseconds, so that one time in two units compares as equal.
 DECIMALS = 6
+# A bare number above this is a moment since 1970, for no machine was down so long.
+LEAST_SINCE_1970 = 1e9
 # Waits that were spelled out are shown in minutes if the longest has this many seconds.
 LEAST_TO_SHOW_MINUTES = 120
 # A column that follows an outcome this closely, over this many values, is that outcome.
@@ -181,10 +183,25 @@ def _read_lengths(table: Table, column: Column) -> _Written:
 
 def _read_recoveries(table: Table, columns: WaitColumns) -> _Written:
     column = require_column(table, RECOVERY, columns.recovery)
-    if not holds_dates(table, column.name):
+    if not holds_dates(table, column.name) and not _counts_as_moments(table, column, columns):
         return _read_lengths(table, column)
     started = require_column(table, STARTED, columns.started)
-    return _Written(column, time_between(table, started.name, column.name))
+    # Whatever unit the heading gives is that of the moments, and says nothing of other columns.
+    return _Written(Column(column.name), time_between(table, started, column))
+
+
+def _counts_as_moments(table: Table, recovery: Column, columns: WaitColumns) -> bool:
+    """Say whether recoveries are a count since 1970 or a spreadsheet's days, and not lengths."""
+    ends = table.numbers(recovery.name)
+    if not ends.count() or (ends < SPREADSHEET_DAYS[0]).any():
+        return False
+    if recovery.unit is None and (ends > LEAST_SINCE_1970).all():
+        return True
+    started = find_column(table, STARTED, columns.started)
+    if started is None:
+        return False
+    starts = table.numbers(started.name)
+    return ((starts >= SPREADSHEET_DAYS[0]) & (starts <= ends)).any()
 
 
 def _one_time(text: str, count: int) -> Durations | None:
