@@ -8,7 +8,8 @@ import polars as pl
 
 from harvest.balancing.estimate.replayed import Candidate, Replayer
 from harvest.balancing.estimate.study import Study
-from harvest.balancing.fit.proxies import find_routing, limits_for
+from harvest.balancing.fit.proxies import limits_for
+from harvest.balancing.fit.routing import find_routing
 from harvest.balancing.fit.timeline import Timeline, read_timeline
 from harvest.balancing.fit.upstream_model import LEAST_ANSWERS, Rerun, UpstreamModel
 from harvest.balancing.log.upstreams import UpstreamLog

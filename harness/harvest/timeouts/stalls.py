@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harvest.balancing.fit.incidents import find_outages
+from harvest.balancing.fit.outages import find_outages
 from harvest.balancing.fit.posterior import Posterior
 from harvest.balancing.fit.timeline import Timeline
 from harvest.balancing.fit.upstream_model import Rerun, UpstreamModel

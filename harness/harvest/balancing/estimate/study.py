@@ -15,7 +15,8 @@ from harvest.balancing.estimate.replayed import Candidate, Replayer
 from harvest.balancing.fit.bottleneck import find_bottleneck
 from harvest.balancing.fit.description import describe_model, model_notes
 from harvest.balancing.fit.incidents import Incidents
-from harvest.balancing.fit.proxies import find_routing, proxy_for
+from harvest.balancing.fit.proxies import proxy_for
+from harvest.balancing.fit.routing import find_routing
 from harvest.balancing.fit.timeline import read_timeline
 from harvest.balancing.fit.upstream_model import UpstreamModel
 from harvest.balancing.log.upstreams import UpstreamLog
@@ -72,10 +73,10 @@ class Study:
         if {replayed.NAME, "sequence_dr"} & set(estimators):
             reruns = {estimate.policy: estimate for estimate in self._replay(candidates)}
             if self.upstream_model.posteriors:
-                facts["replay"] = describe_model(self.upstream_model, self.log.servers) | {
-                    "misfit": float(np.expm1(-self.replayer.misfit)),
-                    "workers": self.replayer.workers,
-                }
+                misfit = float(np.expm1(-self.replayer.misfit))
+                facts["replay"] = describe_model(
+                    self.upstream_model, self.log.servers, misfit, self.replayer.workers
+                )
                 notes += model_notes(facts["replay"])
         if estimators != [replayed.NAME]:
             facts["probabilities"] = self.off_policy.propensities.source

@@ -1,181 +1,195 @@
-"""Puts a model of one server on trial.
+"""Fits a model to one server's log, and measures how well it explains that log.
 
-Under the true model, the work that explains each request is independent of the load that it
-met. So deal the work out again at random, serve it, blur the times as the log's clock would,
-and see whether latency still goes with load as it does in the log.
+Under the true model, the work that explains each request is independent of the load that it met.
+So the work is dealt out again at random and served, and the times are blurred as the log's clock
+would blur them. If latency still goes with load as it does in the log, the model stands. This is a
+synthetic likelihood: it compares summaries of simulations, since the exact one is out of reach.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from harvest.balancing.fit.incidents import Incidents, calm_load, find_speeds
+from harvest.balancing.fit.blur import BlurCorrection
+from harvest.balancing.fit.fits import Fit, FreeParameter, Parameter
+from harvest.balancing.fit.incidents import Incidents, calm_load
 from harvest.balancing.fit.latency_profile import LatencyProfile
-from harvest.balancing.fit.stages import ServerLog, Stage
+from harvest.balancing.fit.regression import Slope, regress
+from harvest.balancing.fit.simulations import Answers, ServerLog, Simulation
+from harvest.balancing.fit.speeds import find_speeds
 from harvest.balancing.sim.inversion import invert, loads_seen
-from harvest.balancing.sim.models import UNLIMITED, ServerModel
+from harvest.balancing.sim.models import UNLIMITED, ServerModel, service_start
 from harvest.core.arrays import Floats
 
-CALIBRATIONS = 3
-# Latency this many times the usual is a collapse.
+# Neighbouring requests meet the same load, so least squares understates its error.
+ERROR_INFLATION = 1.5
+# A biased estimate is adjusted this many times. The first step is whole, and later ones are halved
+# in the logarithm so as to average out the simulations' noise.
+ADJUSTMENTS = 3
+LATER_DAMPING = 0.5
+# One simulation may have collapsed or seen no load, so its step is bounded.
+SMALLEST_STEP = 0.4
+LARGEST_STEP = 2.5
+# A wrong model can leave a request no work, or less. It keeps this share of its class's latency.
+LEAST_WORK = 0.02
+# A simulation is cut short as a collapse at SPARE_LOAD + COLLAPSE_LOAD times the log's peak load.
+SPARE_LOAD = 200
+COLLAPSE_LOAD = 10
+
+# A server collapsed in the log if, near its peak load, it was COLLAPSE times as slow as at
+# USUAL_QUANTILE of its latency.
+NEAR_PEAK = 0.8
 COLLAPSE = 8
-REQUESTS_PER_QUANTILE = 80
-MOST_QUANTILES = 12
+USUAL_QUANTILE = 0.25
+# Its latency levelled off if it came within LEVEL of that by WELL_BEFORE_PEAK of the peak load.
+LEVEL = 0.95
+WELL_BEFORE_PEAK = 0.7
 
 
-@dataclass(frozen=True)
-class Fit:
-    """A model with the `work` of each attempt at usual speed. `doubt` is the relative standard
-    error of its `free` parameter, whose term averaged `leverage` in the log."""
+class _Inverted(NamedTuple):
+    """The incidents and the work that explain the log under a model."""
 
-    model: ServerModel
-    work: Floats
     incidents: Incidents
-    free: str | None = None
-    doubt: float = 0
-    leverage: float = 0
-    distance: float = np.inf
+    work: Floats
 
 
 class Likelihood:
-    """`wait` is the time that each logged attempt lost to a shared bottleneck."""
+    """One server's log, against which models are fitted and scored.
 
-    def __init__(self, log: ServerLog, wait: Floats, known: Incidents, stages: list[Stage]) -> None:
-        self.log, self.wait, self.known, self.stages = log, wait, known, stages
-        self.plain = plain = self._undisturbed(log)
-        self.evidence = LatencyProfile(*plain)
-        self.load = loads_seen(log.start, log.end)[0]
-        self.peak = int(self.load.max())
-        self.crowded = self.load > calm_load(self.load, log.end - log.start)
-        self.class_size = np.maximum(np.bincount(log.kind), 1)
-        self.class_latency = np.bincount(log.kind, plain.end - plain.start) / self.class_size
+    The `known` incidents are those that were found without a model.
+    """
+
+    def __init__(self, answers: Answers, known: Incidents, simulations: list[Simulation]) -> None:
+        self.log = answers.log
+        self.wait = answers.wait
+        self.known = known
+        self.simulations = simulations
+        self.load = loads_seen(self.log.start, self.log.end)[0]
+        self.peak_load = int(self.load.max())
+
+        self._steady_log = self._without_incidents(self.log)
+        self.profile = LatencyProfile(self._steady_log)
+        self._crowded = self.load > calm_load(self.load, self.log.latency)
+        self._class_size = np.maximum(np.bincount(self.log.kind), 1)
+        self._class_latency = self._class_means(self._steady_log.latency)
+        self._least_work = np.minimum(
+            LEAST_WORK * self._class_latency[self.log.kind], self.log.latency
+        )
 
     @cached_property
     def ceiling(self) -> float:
         """The load at which a collapsed server's latency stopped growing, as time-outs make it."""
-        latency, peak = self.plain.end - self.plain.start, self.peak
-        worst = np.median(latency[self.load >= 0.8 * peak])
-        if worst < COLLAPSE * np.quantile(latency, 0.25):
+        latency = self._steady_log.latency
+        worst = np.median(latency[self.load >= NEAR_PEAK * self.peak_load])
+        if worst < COLLAPSE * np.quantile(latency, USUAL_QUANTILE):
             return UNLIMITED
-        level = np.unique(self.load)
-        typical = np.array([np.median(latency[self.load == load]) for load in level])
-        reached = level[np.argmax(typical >= 0.95 * worst)]
-        return float(reached) if reached < 0.7 * peak else UNLIMITED
+        loads = np.unique(self.load)
+        typical = np.array([np.median(latency[self.load == load]) for load in loads])
+        reached = loads[np.argmax(typical >= LEVEL * worst)]
+        return float(reached) if reached < WELL_BEFORE_PEAK * self.peak_load else UNLIMITED
 
-    def fit(self, model: ServerModel, free: str | None = None) -> Fit | None:
-        """Set the `free` parameter so that simulations show the slope that the log shows."""
-        log, doubt, leverage, slope = self.log, 0.0, 0.0, 0.0
-        if free:
-            slope, error, leverage = self._slope(model, free, log)
-            if not slope > error:
-                return None
-            doubt, model = 1.5 * error / slope, model.having(free, slope)
-        blurred, incidents = self.stages[0].others is not None, self._incidents(model)
-        # With exact times and one speed, least squares already gives a slope on arrival.
-        calibrated = free and (
-            blurred or free == "share" or len(incidents.since) > len(self.known.since)
-        )
-        rounds = CALIBRATIONS if blurred or calibrated else 0
-        floor = np.minimum(0.02 * self.class_latency[log.kind], log.end - log.start)
-        correction, quantile = np.zeros(len(self.class_size) * MOST_QUANTILES), 0 * log.kind
-        for done in range(rounds + 1):
-            if free or not done:
-                incidents = self._incidents(model) if done else incidents
-                raw = _work(model, incidents, log) - self.wait
-                if blurred:
-                    quantile, levels = self._quantiles(raw, log.kind)
-            fit = Fit(
-                model,
-                np.maximum(raw + correction[quantile], floor),
-                incidents,
-                free,
-                doubt,
-                leverage,
-            )
-            simulated = (
-                self.simulate(fit, self.stages[done % len(self.stages)]) if done < rounds else None
-            )
-            if simulated and blurred:
-                # Blur biases the inversion. Measure by how much on the simulation, and undo it.
-                again = _work(model, incidents, simulated) - self.wait.mean()
-                correction += np.nan_to_num(levels - self._quantiles(again, simulated.kind)[1])
-            if free and done < rounds:
-                shown = self._slope(model, free, simulated)[0] if simulated else np.inf
-                step = np.clip(slope / max(shown, 1e-9), 0.4, 2.5) ** (0.5 if done else 1)
-                model = model.having(free, getattr(model, free) * step)
+    def fit(self, model: ServerModel, parameter: Parameter | None = None) -> Fit | None:
+        """Estimate the `parameter` and the work. Returns None if the log shows no such effect."""
+        if parameter is None:
+            return self._adjusted(model, free=None)
+        slope = self._regress(model, parameter, self._steady_log)
+        if not slope.value > slope.error:
+            return None
+        relative_error = ERROR_INFLATION * slope.error / slope.value
+        free = FreeParameter(parameter, relative_error, slope.mean_regressor)
+        return self._adjusted(model.having(parameter, slope.value), free)
+
+    def score(self, fit: Fit, simulations: int) -> Fit:
+        """Give the fit its distance from the log, which is infinite unless most runs survive.
+
+        The last simulations are used, since the first ones served to fit it.
+        """
+        runs = [self._simulate(fit, simulation) for simulation in self.simulations[-simulations:]]
+        logs = [self._without_incidents(log) for log in runs if log is not None]
+        if 2 * len(logs) <= simulations:
+            return replace(fit, distance=np.inf)
+        return replace(fit, distance=self.profile.distance(logs))
+
+    def _adjusted(self, model: ServerModel, free: FreeParameter | None) -> Fit:
+        """Where estimates are biased, adjust them until simulations show what the log shows.
+
+        This is indirect inference. `model` comes with the slope that the log shows.
+        """
+        inverted = self._invert(model)
+        fit = Fit(model, np.maximum(inverted.work, self._least_work), inverted.incidents, free)
+        is_blurred = self.simulations[0].is_blurred
+        if not is_blurred and not self._slope_is_biased(fit):
+            return fit
+
+        blur = BlurCorrection(self._class_size)
+        logged = blur.quantiles(inverted.work, self.log.kind) if is_blurred else None
+        for done in range(ADJUSTMENTS):
+            simulated = self._simulate(fit, self.simulations[done % len(self.simulations)])
+            if logged is not None and simulated is not None:
+                seeming_work = _work(fit.model, fit.incidents, simulated) - self.wait.mean()
+                blur.improve(logged, blur.quantiles(seeming_work, simulated.kind))
+
+            adjusted = fit.model
+            if free is not None:
+                step = self._step(fit.model, free.name, getattr(model, free.name), simulated)
+                step **= LATER_DAMPING if done else 1
+                adjusted = adjusted.having(free.name, getattr(adjusted, free.name) * step)
+                inverted = self._invert(adjusted)
+                logged = blur.quantiles(inverted.work, self.log.kind) if is_blurred else None
+
+            work = inverted.work if logged is None else inverted.work + blur.by_group[logged.group]
+            fit = Fit(adjusted, np.maximum(work, self._least_work), inverted.incidents, free)
         return fit
 
-    def judge(self, fit: Fit, stages: int) -> Fit:
-        logs = list(filter(None, (self.simulate(fit, stage) for stage in self.stages[-stages:])))
-        return replace(
-            fit,
-            distance=self.evidence.distance([self._undisturbed(log) for log in logs])
-            if 2 * len(logs) > stages
-            else np.inf,
-        )
+    def _slope_is_biased(self, fit: Fit) -> bool:
+        """Least squares knows only the load on arrival, and only one speed."""
+        if fit.free is None:
+            return False
+        return fit.free.name == "share" or len(fit.incidents.since) > len(self.known.since)
 
-    def simulate(self, fit: Fit, stage: Stage) -> ServerLog | None:
-        return stage.serve(fit.model, fit.work, fit.incidents, most_open=200 + 10 * self.peak)
+    def _step(
+        self, model: ServerModel, parameter: Parameter, wanted: float, simulated: ServerLog | None
+    ) -> float:
+        """The factor on the parameter that would give the simulation the `wanted` slope."""
+        shown = np.inf
+        if simulated is not None:
+            shown = self._regress(model, parameter, self._without_incidents(simulated)).value
+        step: float = np.clip(wanted / max(shown, 1e-9), SMALLEST_STEP, LARGEST_STEP)
+        return step
 
-    def _undisturbed(self, log: ServerLog) -> ServerLog:
-        """Without known pauses and slow spells, which would drown what load does."""
+    def _regress(self, model: ServerModel, parameter: Parameter, log: ServerLog) -> Slope:
+        return regress(model, parameter, log, self._class_latency)
+
+    def _simulate(self, fit: Fit, simulation: Simulation) -> ServerLog | None:
+        return simulation.run(fit, most_open=SPARE_LOAD + COLLAPSE_LOAD * self.peak_load)
+
+    def _invert(self, model: ServerModel) -> _Inverted:
+        """A queue can pass for a slow spell, so speeds are found under each model afresh."""
+        log = self.log
+        work = _work(model, self.known, log) - self.wait
+        if self.known.complete:
+            return _Inverted(self.known, work)
+        relative_work = work / np.maximum(self._class_means(work), 1e-6)[log.kind]
+        began = service_start(model, log.start, log.end, work)
+        found = find_speeds(began, relative_work, self._crowded)
+        if len(found.since) == 1:
+            return _Inverted(self.known, work)
+        incidents = self.known.with_speeds(found)
+        return _Inverted(incidents, _work(model, incidents, log) - self.wait)
+
+    def _without_incidents(self, log: ServerLog) -> ServerLog:
+        """Take out known pauses and slow spells, which would drown what load does."""
         if self.known.is_steady:
             return log
         # A trace of the real time keeps what happened during a pause in order.
-        start, end = (self.known.own_clock(times) + 1e-6 * times for times in log[:2])
+        start = self.known.own_clock(log.start) + 1e-6 * log.start
+        end = self.known.own_clock(log.end) + 1e-6 * log.end
         return ServerLog(start, end, log.kind)
 
-    def _incidents(self, model: ServerModel) -> Incidents:
-        """A queue can pass for a slow spell, so speeds are found under each model afresh."""
-        if self.known.complete:
-            return self.known
-        start, end, kind = self.log
-        work = _work(model, self.known, self.log) - self.wait
-        relative = work / np.maximum(np.bincount(kind, work) / self.class_size, 1e-6)[kind]
-        began = np.maximum(end - work, start) if model.family == "pool" else start
-        found = Incidents(*find_speeds(began, relative, self.crowded))
-        if len(found.since) == 1:
-            return self.known
-        knots = np.union1d(found.since, self.known.since)
-        return replace(
-            self.known, since=knots, speeds=found.speed_at(knots) * self.known.speed_at(knots)
-        )
-
-    def _quantiles(self, work: Floats, kind: np.ndarray) -> tuple[np.ndarray, Floats]:
-        """Each attempt's quantile of work within its class, and each quantile's mean."""
-        counts = np.bincount(kind)
-        place = np.empty(len(work), np.int64)
-        place[(work + kind * (np.ptp(work) + 1)).argsort()] = np.arange(len(work))
-        place -= (np.cumsum(counts) - counts)[kind]
-        parts = np.clip(self.class_size // REQUESTS_PER_QUANTILE, 1, MOST_QUANTILES)
-        quantile = kind * MOST_QUANTILES + place * parts[kind] // counts[kind]
-        sizes = np.bincount(quantile, minlength=len(parts) * MOST_QUANTILES)
-        return quantile, np.bincount(quantile, work, len(sizes)) / np.where(sizes, sizes, np.nan)
-
-    def _slope(self, model: ServerModel, free: str, log: ServerLog) -> tuple[float, float, float]:
-        """The parameter by least squares, its standard error, and the mean of its term."""
-        log = self._undisturbed(log)
-        load, latency = loads_seen(log.start, log.end)[0], log.end - log.start
-        if free == "share":
-            term = np.maximum(load + 1 - model.cores, 0)
-        else:
-            term = np.maximum(np.minimum(load, model.ceiling) - model.knee, 0) ** model.power
-        base = self.class_latency[log.kind]
-        value = latency - base if free == "delay" else latency / base
-        # Requests that queued say nothing of how the active ones slow each other.
-        term, value = term[load < model.workers], value[load < model.workers]
-        if len(term) < 3 or not np.ptp(term):
-            return 0, np.inf, 0
-        centred = term - term.mean()
-        slope = centred @ value / (centred @ centred)
-        misses = value - value.mean() - slope * centred
-        error = max(
-            np.linalg.norm(centred * misses) / (centred @ centred),
-            misses.std() / np.linalg.norm(centred),
-        )
-        unit = 1 if free == "delay" else max(value.mean() - slope * term.mean(), 0.05)
-        return slope / unit, error / unit, term.mean()
+    def _class_means(self, values: Floats) -> Floats:
+        return np.asarray(np.bincount(self.log.kind, values) / self._class_size)
 
 
 def _work(model: ServerModel, incidents: Incidents, log: ServerLog) -> Floats:

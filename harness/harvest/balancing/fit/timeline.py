@@ -1,131 +1,100 @@
-"""An upstream's log as the arrays that a replay needs, with what its clock leaves open."""
+"""A timeline is an upstream's log as the arrays that fitting and replay need, in seconds."""
 
 from dataclasses import dataclass
+from http import HTTPStatus
 
 import numpy as np
 import polars as pl
 
+from harvest.balancing.fit.clock import (
+    MS_PER_SECOND,
+    TICK,
+    scatter_over_seconds,
+    spread_over_seconds,
+)
+from harvest.balancing.fit.stretches import MOST_REQUESTS, choose_stretches
 from harvest.balancing.log.access_log import CLIENT_GAVE_UP
 from harvest.balancing.log.nginx_requests import CLOCK_SLACK_MS, feature_column
 from harvest.balancing.log.upstreams import UpstreamLog
 from harvest.core.arrays import Floats
 
+# Fewer requests than this say too little about their own mean work, so they are grouped.
 LEAST_REQUESTS_IN_CLASS = 60
+# Tables have an entry for each server and kind, so there may not be many more kinds than this.
 MOST_KINDS = 200
-MOST_REQUESTS = 60_000
-MOST_STRETCHES = 24
-# A stretch must be long beside a slow request, or its empty start would matter.
-LATENCIES_PER_STRETCH = 100
+# Nginx does not send these to a second server.
+NOT_IDEMPOTENT = "^(POST|PATCH|LOCK) "
 
 
 @dataclass(frozen=True)
 class Attempts:
-    """`offset` is from the request's arrival. `censored` ones lasted longer than the log saw."""
+    """Each try at a server, in order of `request`, which is a place in the timeline."""
 
     request: np.ndarray
     server: np.ndarray
+    # From the request's arrival to this attempt's start.
     offset: Floats
     duration: Floats
     failed: np.ndarray
     retried: np.ndarray
+    # Whether the server was still at work when the log stopped watching.
     censored: np.ndarray
     status: np.ndarray
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Requests in order of arrival, in seconds. A `server` of -1 means that none was live.
-
-    `phase` is the time since the request's replica or stretch began. `outside` is the time
-    that it spent on its client. `decision` is its row in the log's decisions, or -1. Its
-    `kind` is a row of `kinds`: a class and the named variables, each null if it is too rare.
-    """
+    """An upstream's requests, in order of arrival."""
 
     arrival: Floats
+    # The time since the request's replica or stretch began.
     phase: Floats
     latency: Floats
+    # The part of its latency that the request spent on its client.
     outside: Floats
+    # A row of `kinds`, which has a class and the named variables, each null if it is too rare.
     kind: np.ndarray
     kinds: pl.DataFrame
+    # The first server tried, or -1 if none was live.
     server: np.ndarray
     idempotent: np.ndarray
     failed: np.ndarray
     gave_up: np.ndarray
+    # The request's row in the log's decisions, or -1.
     decision: np.ndarray
     attempts: Attempts
     whole_seconds: bool
 
     def plausible_arrivals(self, random: np.random.Generator) -> Floats:
-        """Whole seconds give the order in which requests ended, and leave the gaps to chance."""
+        """Draw arrival times that would have given this log. They need not be in order."""
         if not self.whole_seconds:
             return self.arrival
-        end = self.arrival + self.latency
-        drawn = np.empty(len(end))
-        drawn[end.argsort()] = np.sort(np.floor(end) + random.random(len(end)))
-        return drawn - self.latency
-
-
-def spread_over_seconds(end: Floats, others: Floats | None = None) -> Floats:
-    """Forget all but each time's second and its place among `others`, which are in order."""
-    order = end.argsort()
-    ordered = end[order]
-    merged = (
-        ordered if others is None else np.sort(np.concatenate([ordered, others]), kind="stable")
-    )
-    second = np.floor(ordered)
-    first, past = merged.searchsorted(second), merged.searchsorted(second + 1)
-    place = np.arange(len(end)) + (0 if others is None else others.searchsorted(ordered))
-    spread = np.empty(len(end))
-    spread[order] = second + (place - first + 0.5) / (past - first)
-    return spread
+        return scatter_over_seconds(self.arrival + self.latency, random) - self.latency
 
 
 def read_timeline(log: UpstreamLog) -> Timeline:
-    random = np.random.default_rng(0)
-    requests = _requests(log)
-    count = len(requests)
-    # The log rounds to a millisecond, which is all of a fast server's latency.
-    dither = random.uniform(-0.0005, 0.0005, count)
-    latency = requests["latency"].to_numpy()
-    arrival = requests["clock"].to_numpy() / 1000
-    if log.log.whole_seconds:
-        arrival = spread_over_seconds(arrival + latency + 0.0005) - latency
-    requests = (
-        requests.with_columns(clock=arrival, dither=dither).sort("clock").with_row_index("row")
-    )
+    """Read all of an upstream's log, or stretches of a long one."""
+    requests = _in_seconds(_choose_requests(log), log.log.whole_seconds)
+    attempts = _read_attempts(log, requests)
 
-    tries = log.attempts.filter(pl.col("request").is_in(requests["request"].implode()))
-    tries = tries.join(
-        requests.select("request", "row", "arrival", "dither", final="status"), on="request"
-    ).sort("row", "start", "end")
-    has_next = (pl.col("row").shift(-1) == pl.col("row")).fill_null(False)
-    retried = has_next & ~pl.col("redirected").shift(-1).fill_null(False)
-    status = pl.col("status").fill_null(pl.when(has_next).then(502).otherwise("final"))
-    tries = tries.with_columns(
-        retried=retried, status=status, duration=pl.col("end") - pl.col("start")
-    )
-    attempts = Attempts(
-        request=tries["row"].to_numpy().astype(np.int64),
-        server=tries["server"].to_numpy().astype(np.int64),
-        offset=(tries["start"] - tries["arrival"]).to_numpy() / 1000,
-        duration=np.abs(tries["duration"].to_numpy() / 1000 + tries["dither"].to_numpy()),
-        failed=((tries["status"] >= 500) | tries["retried"]).to_numpy(),
-        retried=tries["retried"].to_numpy(),
-        censored=(tries["status"] == CLIENT_GAVE_UP).to_numpy(),
-        status=tries["status"].to_numpy(),
-    )
     latency = requests["latency"].to_numpy()
-    outside = latency - np.bincount(attempts.request, attempts.duration, count)
-    kinds, kind = _kinds(requests.select("class", *map(feature_column, log.log.features)))
+    outside = latency - np.bincount(attempts.request, attempts.duration, len(requests))
+    is_beyond_rounding = outside > CLOCK_SLACK_MS / MS_PER_SECOND
+
+    context = _without_rare_values(requests.select("class", *map(feature_column, log.log.features)))
+    kinds = context.unique().sort(context.columns)
+    numbered = context.join(
+        kinds.with_row_index(), context.columns, nulls_equal=True, maintain_order="left"
+    )
     return Timeline(
         arrival=requests["clock"].to_numpy(),
-        phase=requests["phase"].to_numpy() / 1000,
+        phase=requests["phase"].to_numpy() / MS_PER_SECOND,
         latency=latency,
-        outside=np.where(outside > CLOCK_SLACK_MS / 1000, outside, 0),
-        kind=kind,
+        outside=np.where(is_beyond_rounding, outside, 0),
+        kind=numbered["index"].to_numpy().astype(np.int64),
         kinds=kinds,
         server=requests["server"].to_numpy().astype(np.int64),
-        idempotent=~requests["class"].str.contains("^(POST|PATCH|LOCK) ").to_numpy(),
+        idempotent=~requests["class"].str.contains(NOT_IDEMPOTENT).to_numpy(),
         failed=requests["failed"].to_numpy(),
         gave_up=(requests["status"] == CLIENT_GAVE_UP).to_numpy(),
         decision=requests["decision"].to_numpy(),
@@ -134,44 +103,77 @@ def read_timeline(log: UpstreamLog) -> Timeline:
     )
 
 
-def _kinds(context: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
-    """A request is known by all its context, or else by as much as enough others share."""
-    least = max(LEAST_REQUESTS_IN_CLASS, len(context) // MOST_KINDS + 1)
-    names = context.columns
-    for blurred in filter(None, (names[1:], names)):
-        common = pl.len().over(names) >= least
-        context = context.with_columns(pl.when(common).then(name).alias(name) for name in blurred)
-    kinds = context.unique().sort(names)
-    kind = context.join(kinds.with_row_index(), names, nulls_equal=True, maintain_order="left")
-    return kinds, kind["index"].to_numpy().astype(np.int64)
-
-
-def _requests(log: UpstreamLog) -> pl.DataFrame:
-    """Requests that found no live server are arrivals too."""
+def _choose_requests(log: UpstreamLog) -> pl.DataFrame:
+    """The requests to replay, with their `clock` and `phase` in milliseconds."""
     clock = np.concatenate([log.clock(part, "arrival") for part in (log.decisions, log.refused)])
-    rows, stretch = clock.argsort(kind="stable"), np.zeros(1, np.int64)
-    if is_long := len(rows) > MOST_REQUESTS:
-        places, stretch = _stretches(log, len(rows))
-        rows = rows[places]
-    served = rows < len(log.decisions)
-    parts = [
-        log.decisions[rows[served]].with_columns(decision=rows[served]),
-        log.refused[rows[~served] - len(log.decisions)].with_columns(server=-1, decision=-1),
-    ]
-    requests = pl.concat(parts, how="diagonal_relaxed")[np.argsort(~served, stable=True).argsort()]
-    first = pl.col("arrival").min()
-    return requests.with_columns(pl.col("class").cast(pl.String), clock=clock[rows]).with_columns(
-        phase=pl.col("arrival") - (first.over(pl.lit(stretch), "replica") if is_long else first)
+    rows = clock.argsort(kind="stable")
+    began = pl.col("arrival").min()
+    if len(rows) > MOST_REQUESTS:
+        stretches = choose_stretches(log, len(rows))
+        rows = rows[stretches.places]
+        began = began.over(pl.lit(stretches.stretch), "replica")
+    return _take(log, rows).with_columns(
+        pl.col("class").cast(pl.String), clock=clock[rows], phase=pl.col("arrival") - began
     )
 
 
-def _stretches(log: UpstreamLog, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A long log is replayed in stretches from all over it. Returns places, and their stretches."""
-    arrival, slow = pl.col("arrival"), pl.col("latency").quantile(0.9)
-    rate = count / (pl.col("replica").max() + 1) / (arrival.max() - arrival.min() + 1)
-    shortest = int(log.decisions.select(LATENCIES_PER_STRETCH * slow * 1000 * rate).item())
-    stretches = int(np.clip(MOST_REQUESTS // max(shortest, 1), 1, MOST_STRETCHES))
-    step = count // stretches
-    length = min(max(shortest, MOST_REQUESTS // stretches), 10 * MOST_REQUESTS, step)
-    stretch = np.repeat(np.arange(stretches), length)
-    return stretch * step + (step - length) // 2 + np.tile(np.arange(length), stretches), stretch
+def _take(log: UpstreamLog, rows: np.ndarray) -> pl.DataFrame:
+    """Rows are numbered through the decisions, and on through those that found no live server."""
+    is_refused = rows >= len(log.decisions)
+    served_rows = rows[~is_refused]
+    refused_rows = rows[is_refused] - len(log.decisions)
+    parts = [
+        log.decisions[served_rows].with_columns(decision=served_rows),
+        log.refused[refused_rows].with_columns(server=-1, decision=-1),
+    ]
+    place_in_parts = is_refused.argsort(stable=True).argsort()
+    return pl.concat(parts, how="diagonal_relaxed")[place_in_parts]
+
+
+def _in_seconds(requests: pl.DataFrame, whole_seconds: bool) -> pl.DataFrame:
+    """Put the `clock` in seconds, and number the requests in its order as `row`."""
+    arrival = requests["clock"].to_numpy() / MS_PER_SECOND
+    if whole_seconds:
+        # Half a tick keeps rounding from moving an end into the second before.
+        latency = requests["latency"].to_numpy()
+        arrival = spread_over_seconds(arrival + latency + TICK / 2) - latency
+    # A tick may be all of a fast server's latency. Without dither, it would do no work at all.
+    dither = np.random.default_rng(0).uniform(-TICK / 2, TICK / 2, len(requests))
+    return requests.with_columns(clock=arrival, dither=dither).sort("clock").with_row_index("row")
+
+
+def _read_attempts(log: UpstreamLog, requests: pl.DataFrame) -> Attempts:
+    owners = requests.select("request", "row", "arrival", "dither", final="status")
+    tries = log.attempts.filter(pl.col("request").is_in(requests["request"].implode()))
+    tries = tries.join(owners, on="request").sort("row", "start", "end")
+
+    has_next = (pl.col("row").shift(-1) == pl.col("row")).fill_null(False)
+    next_is_redirect = pl.col("redirected").shift(-1).fill_null(False)
+    implied_status = pl.when(has_next).then(HTTPStatus.BAD_GATEWAY.value).otherwise("final")
+    tries = tries.with_columns(
+        retried=has_next & ~next_is_redirect, status=pl.col("status").fill_null(implied_status)
+    )
+
+    status = tries["status"].to_numpy()
+    retried = tries["retried"].to_numpy()
+    duration = (tries["end"] - tries["start"]).to_numpy() / MS_PER_SECOND
+    return Attempts(
+        request=tries["row"].to_numpy().astype(np.int64),
+        server=tries["server"].to_numpy().astype(np.int64),
+        offset=(tries["start"] - tries["arrival"]).to_numpy() / MS_PER_SECOND,
+        duration=np.abs(duration + tries["dither"].to_numpy()),
+        failed=(status >= HTTPStatus.INTERNAL_SERVER_ERROR) | retried,
+        retried=retried,
+        censored=status == CLIENT_GAVE_UP,
+        status=status,
+    )
+
+
+def _without_rare_values(context: pl.DataFrame) -> pl.DataFrame:
+    """A request whose context is rare loses its variables, and if it is still rare, its class."""
+    least = max(LEAST_REQUESTS_IN_CLASS, len(context) // MOST_KINDS + 1)
+    is_common = pl.len().over(context.columns) >= least
+    variables = context.columns[1:]
+    for names in (variables, context.columns):
+        context = context.with_columns(pl.when(is_common).then(name).alias(name) for name in names)
+    return context
