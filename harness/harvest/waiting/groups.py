@@ -103,7 +103,7 @@ class _LogRankTest:
             level = level * MOST_LEVELS // max(level.max() + 1, MOST_LEVELS)
 
         def total_by_side(amounts: Floats) -> Floats:
-            totals = np.array([np.bincount(level, row) for row in amounts])
+            totals = np.array([np.bincount(level, row) for row in amounts], dtype=float)
             return totals.cumsum(axis=1) if is_number else totals
 
         excess = total_by_side(self._excess)
