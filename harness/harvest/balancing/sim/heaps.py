@@ -1,62 +1,81 @@
-"""What ends next in a replay: a heap of each server's requests, and a tree over the servers."""
+"""Which request finishes next: a heap of each server's active requests, and a tree over servers."""
 
 import numpy as np
 
-from harvest.core.arrays import Floats
-from harvest.core.compiled import compiled, inlined
+from harvest.balancing.sim.records import Table, table
+from harvest.core.compiled import inlined
+
+
+class Active:
+    """A request that is being served. It finishes when its server's clock reaches `done`."""
+
+    done: float
+    request: int
 
 
 @inlined
-def insert(
-    finish: Floats, holder: np.ndarray, server: int, count: int, due: float, request: int
-) -> None:
-    """Into a server's heap of `count` active requests."""
-    while count > 0 and finish[server, (count - 1) // 2] > due:
-        parent = (count - 1) // 2
-        finish[server, count], holder[server, count] = (
-            finish[server, parent],
-            holder[server, parent],
-        )
-        count = parent
-    finish[server, count], holder[server, count] = due, request
-
-
-@inlined
-def drop_first(finish: Floats, holder: np.ndarray, server: int, left: int) -> None:
-    due, request, place = finish[server, left], holder[server, left], 0
-    while 2 * place + 1 < left:
-        child = 2 * place + 1
-        if child + 1 < left and finish[server, child + 1] < finish[server, child]:
-            child += 1
-        if finish[server, child] >= due:
+def push(heaps: Table[Active], server: int, size: int, done: float, request: int) -> None:
+    """Add to a server's heap, which is its column of `heaps` and now holds `size` requests."""
+    place = size
+    while place > 0:
+        parent = (place - 1) // 2
+        if heaps[parent, server].done <= done:
             break
-        finish[server, place], holder[server, place] = finish[server, child], holder[server, child]
+        heaps[place, server] = heaps[parent, server]
+        place = parent
+    entry = heaps[place, server]
+    entry.done = done
+    entry.request = request
+
+
+@inlined
+def pop(heaps: Table[Active], server: int, size: int) -> int:
+    """Take the request that finishes first out of a server's heap, which now holds `size`."""
+    first = heaps[0, server].request
+    remaining = size - 1
+    last = heaps[remaining, server]
+    place = 0
+    while 2 * place + 1 < remaining:
+        child = 2 * place + 1
+        if child + 1 < remaining and heaps[child + 1, server].done < heaps[child, server].done:
+            child += 1
+        if heaps[child, server].done >= last.done:
+            break
+        heaps[place, server] = heaps[child, server]
         place = child
-    finish[server, place], holder[server, place] = due, request
+    heaps[place, server] = last
+    return first
+
+
+class Finish:
+    """When a server next finishes a request."""
+
+    due: float
+    server: int
+
+
+# The node of a tournament that holds the earliest finish of all.
+WINNER = 1
+
+
+def tournament(servers: int) -> Table[Finish]:
+    """Make a tree with a leaf for each server. Each node is the earlier of its two children."""
+    return table(Finish, 2 * power_of_two(servers), due=np.inf)
 
 
 @inlined
-def power_of_two(least: int) -> int:
-    power = 1
-    while power < least:
-        power *= 2
-    return power
-
-
-@compiled
-def tournament(width: int) -> np.ndarray:
-    """A tree over the servers, in which each node names the one below it that is due first."""
-    leaves = power_of_two(width)
-    tree = np.minimum(np.arange(2 * leaves) - leaves, width - 1)
-    for node in range(leaves - 1, 0, -1):
-        tree[node] = tree[2 * node]
-    return tree
-
-
-@inlined
-def update_tournament(tree: np.ndarray, due: Floats, server: int) -> None:
-    node = (len(tree) // 2 + server) // 2
-    while node > 0:
-        left, right = np.uintp(tree[2 * node]), np.uintp(tree[2 * node + 1])
-        tree[node] = right if due[right] < due[left] else left
+def update_tournament(tree: Table[Finish], server: int, due: float) -> None:
+    node = len(tree) // 2 + server
+    leaf = tree[node]
+    leaf.due = due
+    leaf.server = server
+    while node > WINNER:
         node //= 2
+        left = 2 * node
+        right = left + 1
+        tree[node] = tree[right if tree[right].due < tree[left].due else left]
+
+
+def power_of_two(least: int) -> int:
+    """The smallest that is at least this much."""
+    return 1 << max(int(least) - 1, 0).bit_length()
