@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harvest.balancing.policy.interpreter import migrate
+from harvest.balancing.policy.rules import migrate
 from harvest.core.arrays import Floats
 from harvest.core.compiled import compiled
 from harvest.core.errors import InputError

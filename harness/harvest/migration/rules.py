@@ -10,8 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from harvest.balancing.policy.format import BalancingPolicy, ServerTerm, Site, Thresholds
-from harvest.balancing.policy.interpreter import SITE
-from harvest.balancing.policy.programs import program_for
+from harvest.balancing.policy.programs import SITE, program_for
 from harvest.core.arrays import Floats
 
 # These are the columns, as the interpreter's `migrate` takes them. LEAST is 1 where the reference

@@ -85,7 +85,7 @@ class TimeoutStudy:
     def candidate(self, name: str, setting: Setting) -> Candidate:
         limits = [limits_for(setting.retries.get(n, own)) for n, own in enumerate(self.present)]
         table, servers = np.array(limits, dtype=float), self._balancing.proxy.servers.copy()
-        table[list(self.streams), engine.TIMEOUT] = np.inf
+        table[list(self.streams), engine.Limits._fields.index("timeout")] = np.inf
         if setting.ejection:
             servers[:, [engine.MAX_FAILS, engine.FAIL_TIMEOUT]] = setting.ejection
         return Candidate(name, self._balancing.program, engine.Proxy(servers, limits=table))

@@ -8,7 +8,8 @@ import pytest
 
 import harvest
 from harvest import InputError
-from harvest.balancing.policy import interpreter as balancing
+from harvest.balancing.policy.interpreter import choose
+from harvest.balancing.policy.memory import COLUMNS, CONNECTIONS
 from harvest.balancing.policy.programs import program_for
 
 A, B = SERVERS = ["192.0.2.1:80", "192.0.2.2:80"]
@@ -25,7 +26,7 @@ def simulate(work, workers, rate, policy=None, fails=0.0, seed=0):
     requests = pl.DataFrame({"class": "GET /items", "$arg_tenant": [f"t{n}" for n in tenants]})
     program = program_for(policy, SERVERS, requests) if policy and policy != "least_conn" else None
     memory, free, ends, rows = (
-        np.zeros((2, balancing.COLUMNS)),
+        np.zeros((2, COLUMNS)),
         [[0.0] * n for n in workers],
         ([], []),
         [],
@@ -42,12 +43,10 @@ def simulate(work, workers, rate, policy=None, fails=0.0, seed=0):
         for open_ in ends:
             while open_ and open_[0] <= now:
                 heapq.heappop(open_)
-        memory[:, balancing.CONNECTIONS] = [len(open_) for open_ in ends]
+        memory[:, CONNECTIONS] = [len(open_) for open_ in ends]
         server = int(luck < 0.5) if not policy else int(len(ends[1]) + luck - 0.5 < len(ends[0]))
         if program:
-            server = balancing.choose(
-                program, memory, np.ones(2, bool), turn, now, turn, np.array([luck])
-            )
+            server = choose(program, memory, np.ones(2, bool), turn, now, turn, np.array([luck]))
         if server == 0 and fate < fails:
             rows.append((now + 0.002, 500, 0.002, tenant, server))
             continue

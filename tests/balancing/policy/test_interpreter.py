@@ -4,15 +4,8 @@ import pytest
 from harvest import InputError
 from harvest.balancing.policy import catalogue
 from harvest.balancing.policy.format import BalancingPolicy
-from harvest.balancing.policy.interpreter import (
-    CHANCE,
-    COLUMNS,
-    SCORE,
-    along_log,
-    choose,
-    observe,
-    score,
-)
+from harvest.balancing.policy.interpreter import along_log, choose, score
+from harvest.balancing.policy.memory import CHANCE, COLUMNS, SCORE, observe
 from harvest.balancing.policy.programs import best_route, program_for
 
 EQUAL = dict.fromkeys("abc", 1)

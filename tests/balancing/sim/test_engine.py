@@ -11,19 +11,26 @@ from harvest.balancing.sim.models import ServerModel
 
 
 def serve(models, arrival, work, changes=(), rules=(0, 0, 10, 0), patience=np.inf, **limits):
-    count, width = len(arrival), len(models)
+    count = len(arrival)
+    width = len(models)
     names = list(map(str, range(width)))
+    requests = engine.plain_requests(
+        np.array(arrival, float), np.array(work, float), np.zeros(count, np.int64)
+    )
     return engine.replay(
-        engine.Requests(
-            np.array(arrival, float), np.array(work, float), np.zeros(count, np.int64),
-            np.full(count, -1), np.ones(count, bool), np.full(count, float(patience)), np.full(count, -1),
+        requests._replace(patience=np.full(count, float(patience))),
+        engine.Servers(
+            models=np.array(models, float),
+            work=np.ones((width, 1)),
+            changes=np.array(changes, float).reshape(-1, 3),
+            bottleneck=np.zeros(2),
+            most_open=500,
         ),
-        engine.Servers(np.array(models, float), np.ones((width, 1)), np.array(changes, float).reshape(-1, 3), np.zeros(2), 500),
-        engine.Failures(np.zeros((width, 1)), np.zeros((width, 1)), np.zeros((width, 2)), np.zeros((width, 2))),
-        engine.Proxy(np.array([rules] * width, float), limits=np.array([engine.Limits(**limits)], float)),
+        engine.no_failures(width),
+        engine.Proxy(np.array([rules] * width), limits=np.array([engine.Limits(**limits)])),
         program_for(catalogue.round_robin(dict.fromkeys(names, 1)), names),
-        0,
-    )  # fmt: skip
+        seed=0,
+    )
 
 
 @pytest.mark.parametrize(

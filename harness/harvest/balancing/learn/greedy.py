@@ -1,8 +1,9 @@
 """The paper's two contextual-bandit policies, which take the best immediate reward."""
 
 from harvest.balancing.log.upstreams import UpstreamLog
-from harvest.balancing.policy import interpreter as balancing
 from harvest.balancing.policy.format import BalancingPolicy, ServerTerm
+from harvest.balancing.policy.interpreter import along_log
+from harvest.balancing.policy.memory import SCORE
 from harvest.balancing.policy.programs import program_for
 from harvest.bandits import vowpal
 from harvest.bandits.trained import Trained
@@ -23,5 +24,5 @@ def train_balancer(log: UpstreamLog, propensity: Floats) -> Trained[BalancingPol
         terms.append(ServerTerm(weight=base, server=server))
         terms.append(ServerTerm(weight=slope, features=("connections",), server=server))
     policy = BalancingPolicy(servers=tuple(servers), score=tuple(terms), rule=Lowest())
-    scores = balancing.along_log(program_for(policy, servers), connections, balancing.SCORE)
+    scores = along_log(program_for(policy, servers), connections, SCORE)
     return Trained(policy, model.export_error(scores))

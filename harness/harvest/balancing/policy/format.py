@@ -30,8 +30,12 @@ class ServerTerm(Part):
 
 
 class RequestType(Part):
-    """The `work` and the `risk` on each server, of requests on a `route` such as
-    `GET /users/*`, `when` Nginx's variables have these values."""
+    """A type of request, and what the policy expects of it on each server.
+
+    A request is of this type if it is on the `route`, such as `GET /users/*`, and Nginx's variables
+    have the values in `when`. `work` is its seconds on an idle server, and `risk` its extra chance
+    of failing there.
+    """
 
     route: str | None = Field(None, pattern=r"^\S+ /")
     when: dict[Variable, str] | None = None
@@ -68,8 +72,12 @@ class RandomWeights(Part):
 
 
 class Site(Part):
-    """A site whose score is over `send_above` more than its `reference` offers its request to
-    one that is under `margin` more. That one takes it if its score is below its `accept_below`."""
+    """When one server passes a request on, and when it takes one from another.
+
+    Scores are measured from a `reference`: zero, or the least score of all. A site that is over
+    `send_above` offers its request to one that is under `margin`. That one takes it if its plain
+    score is below its own `accept_below`.
+    """
 
     reference: Literal["zero", "least"]
     margin: float
@@ -93,8 +101,7 @@ class Stock(Part):
 
 
 class BalancingPolicy(PolicyFile):
-    """`explore` is the share of requests that go to a server drawn evenly. `stock` is the best
-    that could be found for an Nginx without Lua."""
+    """A policy file for Nginx."""
 
     system: Literal["nginx"] = "nginx"
     # A learned score means nothing for a server that it never saw, so it lists those it did.
@@ -106,7 +113,9 @@ class BalancingPolicy(PolicyFile):
     rule: Lowest | Rotation | Weighted | BestOfTwo | RandomWeights | Thresholds = Field(
         discriminator="kind"
     )
+    # The share of requests that go to a server drawn evenly.
     explore: float | None = Field(None, ge=0, le=1)
+    # The best that could be found for an Nginx without Lua.
     stock: Stock | None = None
 
     @model_validator(mode="after")
@@ -117,6 +126,7 @@ class BalancingPolicy(PolicyFile):
 
     @property
     def variables(self) -> list[str]:
+        """The Nginx variables that decide a request's type."""
         return sorted({name for kind in self.requests or () for name in kind.when or ()})
 
     @property
@@ -125,4 +135,5 @@ class BalancingPolicy(PolicyFile):
         return self.stock is not None and not self.requests and not self.explore
 
     def reads(self, *features: BalancingFeature) -> bool:
+        """Whether the score uses any of these features."""
         return any(name in term.features for term in self.score for name in features)

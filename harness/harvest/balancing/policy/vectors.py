@@ -1,4 +1,8 @@
-"""Test vectors: seeded events, their random draws, and the choices that Python makes on them."""
+"""Test vectors, which hold the Lua interpreter to the Python one.
+
+A vector is a seeded run of events, with their random draws, and the choice that Python makes on
+each. The Lua interpreter is given the same events, and must make the same choices.
+"""
 
 import json
 from collections.abc import Sequence
@@ -6,8 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from harvest.balancing.policy import interpreter as balancing
 from harvest.balancing.policy.format import BalancingPolicy, Thresholds
+from harvest.balancing.policy.interpreter import choose
+from harvest.balancing.policy.memory import CHANCE, COLUMNS, CONNECTIONS, HOME, REPORTED, observe
 from harvest.balancing.policy.programs import program_for
 from harvest.core.vectors import Vector
 
@@ -17,37 +22,47 @@ def balancing_vector(
 ) -> Vector:
     """Each event is JSON: how an attempt ended, the servers' state, a request and the draws."""
     random = np.random.default_rng(seed)
+    count = len(servers)
     requests = _requests(policy, servers, random, length)
     program = program_for(policy, servers, requests)
-    memory, vector = np.zeros((len(servers), balancing.COLUMNS)), Vector([], [])
+    memory = np.zeros((count, COLUMNS))
+    vector = Vector([], [])
     for turn, now in enumerate(random.exponential(2, length).cumsum().tolist()):
-        responder, latency = int(random.integers(len(servers))), random.lognormal(-2, 1)
-        failed, available = random.random() < 0.2, random.random(len(servers)) < 0.85
-        balancing.observe(memory, responder, latency, failed, now)
-        request, draws = requests.row(turn, named=True), random.random(len(servers) + 1)
-        memory[:, balancing.CONNECTIONS] = random.poisson(1.5, len(servers))
-        memory[:, balancing.REPORTED] = random.exponential(1, len(servers))
-        memory[:, balancing.HOME] = [name == request["home"] for name in servers]
+        responder = int(random.integers(count))
+        latency = random.lognormal(-2, 1)
+        failed = random.random() < 0.2
+        observe(memory, responder, latency, failed, now)
+
+        request = requests.row(turn, named=True)
+        available = random.random(count) < 0.85
+        draws = random.random(count + 1)
+        memory[:, CONNECTIONS] = random.poisson(1.5, count)
+        memory[:, REPORTED] = random.exponential(1, count)
+        memory[:, HOME] = [name == request["home"] for name in servers]
         event = {
             "now": now,
+            # Lua counts from 1.
             "ended": [responder + 1, latency, failed],
-            "connections": memory[:, balancing.CONNECTIONS].tolist(),
-            "reported": memory[:, balancing.REPORTED].tolist(),
+            "connections": memory[:, CONNECTIONS].tolist(),
+            "reported": memory[:, REPORTED].tolist(),
             "available": available.tolist(),
             "variables": _variables(policy, request),
             "draws": draws.tolist(),
         }
         vector.events.append(json.dumps(event))
-        chosen = balancing.choose(program, memory, available, turn, now, turn, draws)
-        choice = servers[chosen], float(memory[chosen, balancing.CHANCE])
-        vector.choices.append(choice if chosen >= 0 else ("none", 0))
+
+        chosen = choose(program, memory, available, turn, now, turn, draws)
+        if chosen >= 0:
+            vector.choices.append((servers[chosen], float(memory[chosen, CHANCE])))
+        else:
+            vector.choices.append(("none", 0))
     return vector
 
 
 def _requests(
     policy: BalancingPolicy, servers: Sequence[str], random: np.random.Generator, length: int
 ) -> pl.DataFrame:
-    """Routes and values that the policy names, and near misses."""
+    """Draw requests from the routes and values that the policy names, and from near misses."""
     kinds = policy.requests or ()
     routes = [kind.route for kind in kinds if kind.route]
     near = [f"{route}{tail}" for route in routes for tail in ("/", "/x", "s")]
@@ -59,6 +74,7 @@ def _requests(
 
 
 def _variables(policy: BalancingPolicy, request: dict[str, str]) -> dict[str, str]:
+    """The Nginx variables from which Lua learns the same of a request."""
     method, path = request["class"].split(" ", 1)
     variables = {"request_method": method, "request_uri": f"{path}?next=/a/b"}
     if isinstance(policy.rule, Thresholds):

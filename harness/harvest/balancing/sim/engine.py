@@ -28,6 +28,7 @@ from harvest.balancing.sim.inputs import (
     no_failures,
     plain_requests,
 )
+from harvest.balancing.sim.records import index
 from harvest.balancing.sim.state import Outcome, Replay, before_first_event
 from harvest.core.compiled import hot
 
@@ -90,9 +91,9 @@ def _run(state: Replay, most_open: int, seed: int) -> bool:
                 continue
             request = failure.request
 
-        server = steps.dispatch(state, request, now)
+        server = steps.dispatch(state, index(request), now)
         if server == NO_SERVER:
             continue
         if load_of(state.fleet.states[server]) >= most_open:
             return False
-        steps.serve(state, request, server, now)
+        steps.serve(state, index(request), index(server), now)

@@ -65,15 +65,19 @@ def tournament(servers: int) -> Table[Finish]:
 
 @inlined
 def update_tournament(tree: Table[Finish], server: int, due: float) -> None:
+    """Set a server's leaf, and play its matches again. A tie goes to the left."""
     node = len(tree) // 2 + server
-    leaf = tree[node]
-    leaf.due = due
-    leaf.server = server
-    while node > WINNER:
+    while True:
+        tree[node].due = due
+        tree[node].server = server
+        if node <= WINNER:
+            return
         node //= 2
         left = 2 * node
         right = left + 1
-        tree[node] = tree[right if tree[right].due < tree[left].due else left]
+        winner = tree[right if tree[right].due < tree[left].due else left]
+        due = winner.due
+        server = winner.server
 
 
 def power_of_two(least: int) -> int:

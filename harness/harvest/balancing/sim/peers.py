@@ -44,7 +44,7 @@ class Peers(NamedTuple):
 
 def fresh_peers(proxy: Proxy, requests: int) -> Peers:
     count = len(proxy.servers)
-    has_max_conns = np.count_nonzero(proxy.servers[:, MAX_CONNS]) > 0
+    has_max_conns = any(proxy.servers[:, MAX_CONNS].tolist())
     return Peers(
         lines=as_table(ServerLine, proxy.servers),
         records=table(Peer, proxy.limiters or proxy.workers, count),

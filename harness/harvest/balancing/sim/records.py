@@ -4,13 +4,20 @@ A record's fields are declared as a class, for readers and for the type checker.
 NumPy structured array, so in compiled code a record is one pointer, with no reference to count.
 """
 
-from typing import Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 import numpy as np
 
 from harvest.core.arrays import Floats
+from harvest.core.compiled import inlined
 
 R = TypeVar("R")
+
+if TYPE_CHECKING:
+    Index = int
+else:
+    # A field that is small and has no sign.
+    Index = np.uint32
 
 _DTYPES: dict[type, np.dtype] = {}
 
@@ -22,9 +29,9 @@ class Table(Protocol[R]):
     record to an index copies it there.
     """
 
-    def __getitem__(self, index: int | tuple[int, int], /) -> R: ...
+    def __getitem__(self, place: int | tuple[int, int], /) -> R: ...
 
-    def __setitem__(self, index: int | tuple[int, int], record: R, /) -> None: ...
+    def __setitem__(self, place: int | tuple[int, int], record: R, /) -> None: ...
 
     def __len__(self) -> int: ...
 
@@ -45,6 +52,12 @@ def blank_table(record: type[R], *shape: int) -> Table[R]:
 def as_table(record: type[R], rows: Floats) -> Table[R]:
     """See each row of a matrix as a record, all of whose fields are floats."""
     return cast(Table[R], np.ascontiguousarray(rows, float).view(_dtype(record))[:, 0])
+
+
+@inlined
+def index(number: int) -> int:
+    """Vouch that a number is not negative, which spares numba a test wherever it is an index."""
+    return max(number, 0)
 
 
 def _dtype(record: type) -> np.dtype:

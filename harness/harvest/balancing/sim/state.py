@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harvest.balancing.policy.interpreter import COLUMNS
+from harvest.balancing.policy.memory import COLUMNS
 from harvest.balancing.policy.programs import Program
 from harvest.balancing.sim.fleet import Fleet, idle_fleet
 from harvest.balancing.sim.inputs import (
@@ -20,7 +20,7 @@ from harvest.balancing.sim.inputs import (
     SpeedChange,
 )
 from harvest.balancing.sim.peers import Peers, fresh_peers
-from harvest.balancing.sim.records import Table, as_table, blank_table, table
+from harvest.balancing.sim.records import Index, Table, as_table, blank_table, table
 from harvest.balancing.sim.timers import Timers, no_timers
 from harvest.core.arrays import Floats
 
@@ -47,8 +47,8 @@ class Connection:
     server: int
     sent_at: float
     # Whose view of the servers, and whose counts, apply to it.
-    worker: int
-    limiter: int
+    worker: Index
+    limiter: Index
 
 
 class Balancer(NamedTuple):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from harvest.balancing.policy.interpreter import choose, draws_needed
-from harvest.balancing.policy.interpreter import CONNECTIONS, observe
+from harvest.balancing.policy.memory import CONNECTIONS, observe
 from harvest.balancing.sim.fleet import advance, enqueue, load_of, take_finished
 from harvest.balancing.sim.heaps import WINNER
 from harvest.balancing.sim.inputs import (
@@ -26,6 +26,7 @@ from harvest.balancing.sim.inputs import (
     Limits,
 )
 from harvest.balancing.sim.peers import connect, exclude_tried, mark_available, mark_tried, release
+from harvest.balancing.sim.records import index
 from harvest.balancing.sim.state import Replay
 from harvest.balancing.sim.timers import cancel_timer, earliest, next_due, set_timer
 from harvest.core.compiled import inlined
@@ -156,8 +157,8 @@ def serve(replay: Replay, request: int, server: int, now: float) -> None:
 @inlined
 def finish(replay: Replay, now: float) -> None:
     """A server finishes a request. That is its answer, unless Nginx has given the attempt up."""
-    server = replay.fleet.finishes[WINNER].server
-    request = take_finished(replay.fleet, server)
+    server = index(replay.fleet.finishes[WINNER].server)
+    request = index(take_finished(replay.fleet, server))
     advance(replay.fleet, server, now)
     if replay.connections[request].server == server:
         _close_attempt(replay, request, ANSWERED, False, now)
@@ -228,7 +229,7 @@ def _open_attempt(replay: Replay, request: int, server: int, load: int, now: flo
 def _close_attempt(replay: Replay, request: int, ending: int, blamed: bool, now: float) -> None:
     """`blamed` is whether it counts toward the server's `max_fails`."""
     connection = replay.connections[request]
-    server = connection.server
+    server = index(connection.server)
     connection.server = NO_SERVER
     cancel_timer(replay.timers, request)
     release(replay.peers, connection.limiter, server, blamed, now)
