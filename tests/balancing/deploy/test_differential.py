@@ -138,7 +138,7 @@ class Stage:
         else:
             self.site.start_stock()
         workers = options.get("workers", 1)
-        wait_until(lambda: len(self.site.workers()) == workers, "The workers did not start")
+        wait_until(lambda: len(self.site.workers()) >= workers, "The workers did not start")
 
     def connect(self):
         return HTTPConnection("127.0.0.1", self.site.front, timeout=20)
