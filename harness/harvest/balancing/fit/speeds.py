@@ -31,7 +31,7 @@ def find_speeds(began: Floats, relative_work: Floats, crowded: np.ndarray) -> In
     The arguments are by request, in order of arrival: when the server began on it, its work over
     its class's mean, and whether it met more than the server's calm load.
     """
-    if len(began) < 2 * LEAST_REQUESTS:
+    if len(began) < 2 * LEAST_REQUESTS or relative_work.max() <= 0:
         return Incidents()
     # Roots tame heavy tails, and unlike logarithms they take a work of 0.
     roots = np.sqrt(np.maximum(relative_work, 0))

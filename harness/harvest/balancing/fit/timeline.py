@@ -13,8 +13,7 @@ from harvest.balancing.fit.clock import (
     spread_over_seconds,
 )
 from harvest.balancing.fit.stretches import MOST_REQUESTS, choose_stretches
-from harvest.balancing.log.access_log import CLIENT_GAVE_UP
-from harvest.balancing.log.nginx_requests import CLOCK_SLACK_MS, feature_column
+from harvest.balancing.log.schema import CLIENT_GAVE_UP, CLOCK_SLACK_MS, feature_column
 from harvest.balancing.log.upstreams import UpstreamLog
 from harvest.core.arrays import Floats
 
