@@ -14,8 +14,9 @@ DIRECTIVES = {
     "least_conn": "least_conn;",
     "random_two": "random two least_conn;",
 }
-# A third-party module's directive, which does not say how it balances.
-OPAQUE_DIRECTIVE = "sticky;"
+# A third-party module's directive, which does not say how it balances. A sticky one would not do,
+# since Harvest recommends no change to those, and its advice would go unscored.
+OPAQUE_DIRECTIVE = "fair;"
 FIELDS = '"$request" $status $request_time "$upstream_addr" "$upstream_status" '
 FIELDS += '"$upstream_response_time"'
 
