@@ -77,8 +77,9 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(saved, content):
         ("action,cost,p\nA,.2,0\n", "action that was taken"),
         ("action,cost\nA,1\n".encode("utf-16"), "UTF-8"),
         ("action,cost\n" + "".join(f"a{n},1\n" for n in range(1001)), "limit is 1,000"),
+        ('{"action": "A", "cost": NaN}\n', "null for NaN"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_what_cannot_be_read_gets_its_cause(saved, content, message):
     with pytest.raises(InputError, match=message):

@@ -27,7 +27,8 @@ _SHAPE_PART = re.compile(
 _ADDRESS = re.compile(r"\d+(?:\.\d+){3}|::|(?:[0-9a-f]+:){4}", re.IGNORECASE)
 _WORDS = r"[^\W\d_]+(?:[ _-][^\W\d_]+){0,2}"
 _QUANTITY = r"[-+−(<>~$€£¥ ]*[.,]?\d(?:[\d .,:/'+%)$€£¥-]|[TeE]\d)*[^\W\d_]{0,12}"
-_PLAIN_VALUE = re.compile(f"{_WORDS}|{_QUANTITY}|[-?—–]|#?N/A")
+_SPREADSHEET_ERROR = r"#?N/A|#(?:DIV/0|NAME|NULL|NUM|REF|VALUE)[!?]"
+_PLAIN_VALUE = re.compile(f"{_WORDS}|{_QUANTITY}|[-?—–]|{_SPREADSHEET_ERROR}")
 _PLAIN_HEADING = re.compile(r"(?:[#%_]? ?[^\W\d](?:[\w .%$€£¥#/()\[\]-]|: )*\??)?")
 _SECRET_COLUMN = re.compile("pass|pwd|secret|token|auth|cookie|session|query|client|addr|^pin$")
 

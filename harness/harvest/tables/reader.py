@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Union
 import polars as pl
 
 from harvest.core.errors import InputError
-from harvest.tables.quoting import quote_path
+from harvest.tables.quoting import quote_error, quote_path
 from harvest.tables.separated import Layout, whole_rows
 from harvest.tables.sources import Block, joined, opened
 from harvest.tables.table import Table, plain_name
@@ -55,7 +55,10 @@ def parse_table(source: str, whole: Block, expected: Collection[str], decimal: s
     """Do as `read_table` does, for a file that is in memory already."""
     if layout := find_layout(source, whole, expected, decimal):
         return _with_rows(layout.table(whole))
-    cells = _read_typed(whole.text)
+    if whole.text.startswith(_PARQUET_START):
+        cells = pl.read_parquet(whole.text)
+    else:
+        cells = _read_json(source, whole.text)
     while nested := [name for name, dtype in cells.schema.items() if dtype == pl.Struct]:
         cells = cells.unnest(nested, separator=".")
     return _with_rows(Header(source, cells.columns, expected).table(cells, decimal))
@@ -76,13 +79,17 @@ def find_layout(
     return Layout.of(source, head, expected, decimal)
 
 
-def _read_typed(content: bytes) -> pl.DataFrame:
-    """Read Parquet, JSON Lines or a JSON array."""
-    if content.startswith(_PARQUET_START):
-        return pl.read_parquet(content)
+def _read_json(source: str, content: bytes) -> pl.DataFrame:
+    """Read JSON Lines or a JSON array."""
     content = content.removeprefix(BOM_UTF8).lstrip()
     read = pl.read_ndjson if content.startswith(b"{") else pl.read_json
-    return read(content, infer_schema_length=None)
+    try:
+        return read(content, infer_schema_length=None)
+    except pl.exceptions.ComputeError as error:
+        raise InputError(
+            f"{source} is not a table in valid JSON ({quote_error(error)}). Write it in UTF-8, "
+            "with null for NaN and Infinity, and with no comments or trailing commas."
+        ) from None
 
 
 def _from_data_frame(frame: "pd.DataFrame", decimal: str | None) -> Table:

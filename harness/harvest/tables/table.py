@@ -48,10 +48,6 @@ class Table:
             raise InputError(f"{self.source} has no column {given!r}. {self.listing}")
         return name
 
-    def find(self, role: str, given: str) -> str:
-        """Do as `column` does."""
-        return self.column(given)
-
     def labels(self, name: str) -> pl.Series:
         """Return a column as text. `a` and `A` get one spelling, and so do `1` and `1.0`."""
         values = self.cells[name].unique(maintain_order=True).drop_nulls()

@@ -150,3 +150,15 @@ def test_any_damage_gives_a_result_or_a_message(tmp_path_factory, noise, place):
         assert harvest.nginx.inspect(path, log_format=FORMAT).decisions in (4, 5)
     except InputError as error:
         assert "access.log" in str(error)
+
+
+def test_whole_seconds_are_spread_alike_if_the_log_is_newest_first(write):
+    log_format = "$time_iso8601 $status $request_time $upstream_addr"
+    lines = [
+        f"2027-01-01T00:00:0{number // 4}+00:00 200 0.100 192.0.2.{number}:80"
+        for number in range(12)
+    ]
+    forwards = read_access_log(write(*lines), log_format=log_format).decisions
+    backwards = read_access_log(write(*reversed(lines)), log_format=log_format).decisions
+    assert forwards["arrival"].diff().drop_nulls().to_list() == [250] * 11
+    assert backwards.equals(forwards)
