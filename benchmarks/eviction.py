@@ -15,10 +15,10 @@ import libcachesim
 import numpy as np
 
 import harvest
+from harvest.eviction.learn.fitting import fit_reuse, typical_residents
 from harvest.eviction.learn.refinement import FREE_HISTORY, Knobs, adjusted
-from harvest.eviction.learn.reuse import fit_reuse, typical_residents
-from harvest.eviction.sim.cache import Replay
 from harvest.eviction.sim.memory import Memory
+from harvest.eviction.sim.replay import Replay
 from harvest.eviction.sim.stock import Config
 
 PEERS = ["LRU", "LFU", "ARC", "S3FIFO", "Sieve", "WTinyLFU", "GDSF", "Hyperbolic", "LHD"]

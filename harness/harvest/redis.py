@@ -19,15 +19,15 @@ from harvest.eviction.learn.training import TrainedEvictor, train_on_trace
 from harvest.eviction.policy.catalogue import SIMPLE_RULES
 from harvest.eviction.policy.format import EvictionPolicy
 from harvest.eviction.sim import stock
-from harvest.eviction.sim.cache import Evictor, Replay
 from harvest.eviction.sim.memory import Memory
+from harvest.eviction.sim.replay import BELADY, Evictor, Replay
 from harvest.eviction.trace import readers
 from harvest.eviction.trace.readers import Traces
 
 __all__ = ["capture", "deploy", "evaluate", "export", "inspect", "read_trace", "train"]
 
 Spec = str | Path | EvictionPolicy
-USUAL_POLICIES = ("random", "lru", "lfu", "freq_size", "belady")
+USUAL_POLICIES = ("random", "lru", "lfu", "freq_size", BELADY)
 
 capture = refusing_stray_addresses(capturing.capture)
 deploy = refusing_stray_addresses(module.deploy)
@@ -59,9 +59,7 @@ def evaluate(
     seed: int = 0,
 ) -> HitRates:
     """Predict hit rates under `policies`: SPECs, or SPECs and policies by names of your own."""
-    policies = [policies] if isinstance(policies, str | Path) else policies or USUAL_POLICIES
-    specs = policies if isinstance(policies, Mapping) else {str(spec): spec for spec in policies}
-    evictors = {name: _evictor(spec) for name, spec in specs.items()}
+    evictors = _evictors(policies or USUAL_POLICIES)
     memory = Memory.of(capacity, maxmemory, reserved, count_metadata)
     replay = _replay(traces, memory, config, rate, decimal, seed)
     with task("Replaying"):
@@ -103,6 +101,7 @@ def train(
 
 
 def _policy_at(path: str | Path | None) -> EvictionPolicy | None:
+    """Return the policy that writing to `path` would replace, if there is one."""
     if path is None:
         return None
     try:
@@ -126,11 +125,18 @@ def _replay(
         return Replay(read_trace(traces, rate, decimal), memory, settings, seed)
 
 
+def _evictors(policies: Sequence[str | Path] | Mapping[str, Spec]) -> dict[str, Evictor]:
+    if isinstance(policies, Mapping):
+        return {name: _evictor(spec) for name, spec in policies.items()}
+    specs = [policies] if isinstance(policies, str | Path) else policies
+    return {str(spec): _evictor(spec) for spec in specs}
+
+
 def _evictor(spec: Spec) -> Evictor:
     if isinstance(spec, EvictionPolicy):
         return spec
     name = str(spec).lower()
-    if name in (*stock.POLICIES, "belady"):
+    if name in (*stock.POLICIES, BELADY):
         return name
-    names = ", ".join([*stock.POLICIES, *SIMPLE_RULES, "belady"])
+    names = ", ".join([*stock.POLICIES, *SIMPLE_RULES, BELADY])
     return SIMPLE_RULES.get(name) or policy_file(str(spec), EvictionPolicy, names)

@@ -1,4 +1,4 @@
-"""harvest redis ..."""
+"""The commands of harvest redis that read a trace."""
 
 from pathlib import Path
 from typing import Annotated
@@ -151,4 +151,8 @@ def train(
 
 
 def _settings(config: list[str] | None) -> dict[str, str]:
-    return dict(setting.partition("=")[::2] for setting in config or ())
+    settings = {}
+    for setting in config or ():
+        name, _, value = setting.partition("=")
+        settings[name] = value
+    return settings

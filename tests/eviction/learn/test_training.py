@@ -5,7 +5,7 @@ import pytest
 import harvest
 from harvest import InputError
 from harvest.eviction.learn import training as eviction
-from harvest.eviction.learn.reuse import worth_by_idle_time
+from harvest.eviction.learn.fitting import worth_by_idle_time
 from harvest.eviction.policy.catalogue import RANDOM_EVICTION, SIMPLE_RULES
 
 RANDOM = np.random.default_rng(0)

@@ -13,7 +13,8 @@ from harvest.eviction.policy.format import (
     Reuse,
     Unit,
 )
-from harvest.eviction.policy.interpreter import MIN_HISTORY, scores
+from harvest.eviction.policy.interpreter import scores
+from harvest.eviction.policy.state import MIN_HISTORY
 from harvest.eviction.policy.vectors import Recorder, arbitrary_reuse_policy
 
 DRAWS = (0.0, 0.0, 0.0)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harvest.core.services import SERVICES
-from harvest.eviction.trace import monitor
 from harvest.eviction.trace.monitor import is_monitor_line, parse_lines, settle, unescape
+from harvest.eviction.trace.redis_commands import COMMANDS
 
 
 def events(*commands, columns=("event", "name", "size", "ttl_ms")):
@@ -86,5 +86,5 @@ def test_any_key_and_value_survive_the_escapes(key, value):
 def test_the_module_counts_the_same_commands_as_reads():
     source = (SERVICES / "redis/module/reads.c").read_text().partition("enum")[0]
     in_c = " ".join(re.findall(r'"([a-z_. ]+ )"', source)).split()
-    reads = monitor._COMMANDS.filter(event="read")["command"].str.strip_chars('"')
+    reads = COMMANDS.filter(event="read")["command"].str.strip_chars('"')
     assert sorted(in_c) == sorted(reads)

@@ -1,9 +1,14 @@
 import gzip
+import pkgutil
+from types import SimpleNamespace
 
 import pandas as pd
+import polars as pl
 import pytest
 
 from harvest import InputError
+from harvest.eviction.trace import formats, registry
+from harvest.eviction.trace.events import Events
 from harvest.eviction.trace.readers import read_trace
 from harvest.eviction.trace.requests import READ, REMOVE, SET_TTL, UNFILLED, WRITE
 
@@ -74,7 +79,7 @@ def test_a_table_may_have_operations_and_lifetimes(read):
     ("text", "message"),
     [
         ("", "empty"),
-        ("time,key\n1,a\n", "no size column"),
+        ("time,key\n1,a\n", "no column for the size"),
         ("key,size\na,1\n", "--rate"),
         ("time,key,size\n1,a,1\n2,b,big\n", "line 3: 'big'"),
         ("time,key,size\n1,a,-1\n", "line 2: '-1'"),
@@ -178,3 +183,25 @@ def test_metas_format_repeats_its_reads(read):
     )
     assert rows(trace) == [(READ, 0, 14, 3600)] * 4
     assert (trace.format, trace.logged_hit_rate) == ("Meta", 0.75)
+
+
+def test_a_new_format_needs_only_to_yield_the_neutral_table(read, monkeypatch):
+    def read_block(block):
+        words = block.lines()["text"].str.split(" ")
+        return pl.DataFrame({"key": words.list.get(1).hash(), "size": words.list.get(2)})
+
+    def read_file(trace):
+        found = pl.concat(trace.parse_blocks(read_block))
+        return Events(found.with_columns(event=READ, time=0, ttl=0, key_size=1))
+
+    new = SimpleNamespace(
+        NAME="wishes", recognises=lambda trace: trace.first_line.startswith("want "), read=read_file
+    )
+    monkeypatch.setattr(registry, "FORMATS", (new, *registry.FORMATS))
+    trace = read("want a 1024\nwant b 2048\nwant a 1024\nwant c 512\n")
+    assert (trace.format, rows(trace)) == ("wishes", CLEAN)
+
+
+def test_every_format_is_in_the_registry():
+    files = {f"{formats.__name__}.{file.name}" for file in pkgutil.iter_modules(formats.__path__)}
+    assert files == {listed.__name__ for listed in registry.FORMATS}

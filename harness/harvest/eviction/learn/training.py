@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from harvest.core.errors import InputError
-from harvest.eviction.estimate.hit_rates import MOST_DOUBTFUL, doubt_about, hit_rate_row
-from harvest.eviction.learn.refinement import adjusted, retreats, tune
-from harvest.eviction.learn.reuse import fit_reuse, typical_residents
+from harvest.eviction.estimate.scoring import MOST_DOUBTFUL, doubt_about, score
+from harvest.eviction.learn.fitting import fit_reuse, typical_residents
+from harvest.eviction.learn.refinement import adjusted, tune, with_fallbacks
 from harvest.eviction.learn.validation import clearly_beats
 from harvest.eviction.policy.catalogue import SIMPLE_RULES
 from harvest.eviction.policy.format import EvictionPolicy
-from harvest.eviction.sim.cache import Evictor, Outcome, Replay
 from harvest.eviction.sim.memory import MODULE_FIXED, REMEMBERED_RECORD, resident_metadata
+from harvest.eviction.sim.replay import Evictor, Outcome, Replay, Run
 from harvest.eviction.trace.requests import UNFILLED
 
 HELD_OUT = 0.2
@@ -73,22 +73,22 @@ class _Candidate(NamedTuple):
     notes: list[str]
 
 
-class _Contest:
-    """A contest keeps the outcome of each policy by name, and compares them on held-out reads."""
+class _Comparison:
+    """A comparison keeps each policy's outcome by name, and judges them on held-out reads."""
 
     def __init__(self, replay: Replay) -> None:
         self.replay = replay
         self.seen_reads = int(len(replay.trace.reads) * (1 - HELD_OUT))
         self.outcomes: dict[str, Outcome] = {}
 
-    def enter(self, policies: Mapping[str, Evictor]) -> None:
-        outcomes = self.replay.run_all([(policy, 1) for policy in policies.values()])
+    def add(self, policies: Mapping[str, Evictor]) -> None:
+        outcomes = self.replay.run_all([Run(policy) for policy in policies.values()])
         self.outcomes.update(zip(policies, outcomes, strict=True))
 
     def held_out(self, name: str) -> np.ndarray:
         return self.outcomes[name].hits[self.seen_reads :]
 
-    def score(self, name: str) -> int:
+    def hits(self, name: str) -> int:
         return int(self.held_out(name).sum())
 
     def clearly_beats(self, name: str, rival: str) -> bool:
@@ -98,7 +98,7 @@ class _Contest:
 
     def table(self) -> pd.DataFrame:
         rows = [
-            {"policy": name, **hit_rate_row(self.replay.trace, outcome.hits, self.seen_reads)}
+            {"policy": name, **score(self.replay.trace, outcome, self.seen_reads)}
             for name, outcome in self.outcomes.items()
         ]
         ranked = pd.DataFrame(rows).sort_values("hit_rate", ascending=False, kind="stable")
@@ -117,22 +117,22 @@ def train_on_trace(
     `current` is the policy that runs today. If that is not known, it is taken to be the one that
     would be `replaced`, unless training has only found that one again.
     """
-    contest = _Contest(replay)
-    _check_length(contest)
-    contest.enter({**SIMPLE_RULES, **{name: name for name in STOCK}})
-    candidate = _find_candidate(contest, effort, seed)
+    comparison = _Comparison(replay)
+    _check_length(comparison)
+    comparison.add({**SIMPLE_RULES, **{name: name for name in STOCK}})
+    candidate = _find_candidate(comparison, effort, seed)
     notes = [*replay.trace.notes, *candidate.notes]
 
     if current is None and replaced is not None and replaced != candidate.policy:
         current = replaced
         notes.append(f"`{CURRENT}` is the policy at --out. If another runs, give it as --current.")
     if current is not None:
-        contest.enter({CURRENT: current})
-    objection = _objection(contest, candidate.name)
+        comparison.add({CURRENT: current})
+    objection = _objection(comparison, candidate.name)
     if objection:
         notes.append(objection)
 
-    metadata = _metadata_bytes(replay, contest.outcomes[candidate.name])
+    metadata = _metadata_bytes(replay, comparison.outcomes[candidate.name])
     if not replay.memory.counts_metadata:
         notes.append(
             f"The module would need about {metadata:,} bytes more for itself. Train with "
@@ -142,16 +142,16 @@ def train_on_trace(
         candidate=candidate.policy,
         better=not objection,
         chosen=candidate.name,
-        validation=contest.table(),
-        held_out_reads=len(replay.trace.reads) - contest.seen_reads,
+        validation=comparison.table(),
+        held_out_reads=len(replay.trace.reads) - comparison.seen_reads,
         metadata_bytes=metadata,
         notes=notes,
     )
 
 
-def _check_length(contest: _Contest) -> None:
-    trace = contest.replay.trace
-    first_reads = trace.reads[: contest.seen_reads // 2]
+def _check_length(comparison: _Comparison) -> None:
+    trace = comparison.replay.trace
+    first_reads = trace.reads[: comparison.seen_reads // 2]
     if np.count_nonzero(trace.size[first_reads] != UNFILLED) < FEWEST_FILLED_READS:
         raise InputError(
             f"The trace has too few reads to learn from. Give at least {FEWEST_READS}, and better "
@@ -159,18 +159,18 @@ def _check_length(contest: _Contest) -> None:
         )
 
 
-def _find_candidate(contest: _Contest, effort: float, seed: int) -> _Candidate:
+def _find_candidate(comparison: _Comparison, effort: float, seed: int) -> _Candidate:
     """Learn a policy that matches the best simple rule, or else fall back on that rule."""
-    replay = contest.replay
-    rule = max(SIMPLE_RULES, key=contest.score)
-    training = replay.head(replay.trace.reads[contest.seen_reads])
+    replay = comparison.replay
+    rule = max(SIMPLE_RULES, key=comparison.hits)
+    training = replay.head(replay.trace.reads[comparison.seen_reads])
     history, tuned = tune(training, effort, seed)
     fitted = fit_reuse(training, history, effort, seed)
     residents = typical_residents(training)
-    for knobs in retreats(tuned):
+    for knobs in with_fallbacks(tuned):
         policy = adjusted(fitted, knobs, residents)
-        contest.enter({LEARNED: policy})
-        if contest.score(LEARNED) >= contest.score(rule):
+        comparison.add({LEARNED: policy})
+        if comparison.hits(LEARNED) >= comparison.hits(rule):
             break
     else:
         note = f"The learned policy lost to {rule}, so the policy is that rule."
@@ -181,30 +181,30 @@ def _find_candidate(contest: _Contest, effort: float, seed: int) -> _Candidate:
         notes.append(f"The first attempt lost to {rule}, so this figure may flatter a little.")
     if len(replay.trace) <= LONGEST_REFITTED:
         refitted = adjusted(fit_reuse(replay, history, effort, seed), knobs, residents)
-        refitted_score = replay.run(refitted).hits[contest.seen_reads :].sum()
-        if refitted_score >= contest.score(max([rule, *STOCK], key=contest.score)):
+        refitted_hits = replay.run(refitted).hits[comparison.seen_reads :].sum()
+        if refitted_hits >= comparison.hits(max([rule, *STOCK], key=comparison.hits)):
             policy = refitted
             notes.append("Its network was then fitted again, to the whole trace.")
     return _Candidate(LEARNED, policy, notes)
 
 
-def _objection(contest: _Contest, candidate: str) -> str | None:
+def _objection(comparison: _Comparison, candidate: str) -> str | None:
     """Say why the candidate should not replace what runs, if there is a reason."""
-    outcome = contest.outcomes[candidate]
+    outcome = comparison.outcomes[candidate]
     if outcome.full_at is None:
         return "The cache never filled, so nothing was tested. Give a longer trace."
-    if doubt := doubt_about(contest.replay.trace, outcome, contest.seen_reads):
-        if contest.replay.trace.guessed <= MOST_DOUBTFUL:
+    if doubt := doubt_about(comparison.replay.trace, outcome, comparison.seen_reads):
+        if comparison.replay.trace.guessed <= MOST_DOUBTFUL:
             return "The cache filled too late for anything to be tested. Give a longer trace."
         return f"Nothing could be tested: {doubt}. The module's log shows every size."
 
-    unbeaten = [name for name in STOCK if not contest.clearly_beats(candidate, name)]
+    unbeaten = [name for name in STOCK if not comparison.clearly_beats(candidate, name)]
     if unbeaten:
-        stock = max(unbeaten, key=contest.score)
-        if contest.score(stock) > contest.score(candidate):
+        stock = max(unbeaten, key=comparison.hits)
+        if comparison.hits(stock) > comparison.hits(candidate):
             return f"Stock Redis's {stock} did better still. Use that, and no module."
         return f"Stock Redis's {stock} was not clearly beaten. Use that, and no module."
-    if CURRENT in contest.outcomes and not contest.clearly_beats(candidate, CURRENT):
+    if CURRENT in comparison.outcomes and not comparison.clearly_beats(candidate, CURRENT):
         return "The current policy was not clearly beaten. Keep it."
     return None
 

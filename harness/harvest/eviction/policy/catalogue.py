@@ -1,8 +1,15 @@
 """Well-known eviction policies, written as policy files."""
 
-from harvest.eviction.policy.format import MAX_SAMPLES, EvictionPolicy, ItemTerm, LowestOfSample
+from harvest.eviction.policy.format import (
+    MAX_SAMPLES,
+    EvictionFeature,
+    EvictionPolicy,
+    ItemTerm,
+    LowestOfSample,
+)
 
 REDIS_DEFAULT_SAMPLES = 5
+SWEEP_SAMPLES = 32
 
 RANDOM_EVICTION = EvictionPolicy(score=(), rule=LowestOfSample(samples=REDIS_DEFAULT_SAMPLES))
 FREQ_SIZE = EvictionPolicy(
@@ -14,16 +21,16 @@ FREQ_SIZE = EvictionPolicy(
 )
 
 
-def _swept(history: float, **weights: float) -> EvictionPolicy:
-    score = [{"weight": weight, "features": [name]} for name, weight in weights.items()]
-    rule = {"kind": "sweep", "samples": 32}
-    return EvictionPolicy.model_validate({"score": score, "rule": rule, "history": history})
+def _sweeping(weights: dict[EvictionFeature, float], history: float) -> EvictionPolicy:
+    score = tuple(ItemTerm(weight=weight, features=(name,)) for name, weight in weights.items())
+    rule = LowestOfSample(kind="sweep", samples=SWEEP_SAMPLES)
+    return EvictionPolicy(score=score, rule=rule, history=history)
 
 
 # What a learned policy has to beat.
 SIMPLE_RULES = {
     "freq_size": FREQ_SIZE,
-    "recency": _swept(0, idle=-1),
-    "recency_size": _swept(0, log_idle=-1, log_size=-1),
-    "freq_recency_size": _swept(1, log_frequency=1, log_idle=-1, log_size=-1),
+    "recency": _sweeping({"idle": -1}, history=0),
+    "recency_size": _sweeping({"log_idle": -1, "log_size": -1}, history=0),
+    "freq_recency_size": _sweeping({"log_frequency": 1, "log_idle": -1, "log_size": -1}, history=1),
 }

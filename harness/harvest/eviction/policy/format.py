@@ -1,4 +1,8 @@
-"""An eviction policy: a score for each item, of which the lowest among some candidates goes."""
+"""The file format of an eviction policy.
+
+A policy picks a few resident keys as candidates, gives each a score, and evicts the lowest. The
+score is either a sum of terms, or the forecast of a reuse model.
+"""
 
 from typing import Annotated, Literal, Self, get_args
 
@@ -12,6 +16,9 @@ MAX_EVICTION_TERMS = 64
 MAX_HISTORY = 64
 MAX_UNITS = 32
 KNOTS = 8
+MOST_OCTAVES = 31
+SMALLEST_COHORT_SHIFT = 4
+LARGEST_COHORT_SHIFT = 30
 
 EvictionFeature = Literal[
     "idle", "age", "hits", "frequency", "size",
@@ -26,24 +33,25 @@ REUSE_INPUTS = (
 )  # fmt: skip
 
 # Small enough that no sum of products overflows a 32-bit float.
-Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
+LARGEST_WEIGHT = 1e6
+Weight = Annotated[float, Field(ge=-LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
 PerInput = Annotated[
     tuple[Weight, ...], Field(min_length=len(REUSE_INPUTS), max_length=len(REUSE_INPUTS))
 ]
 PerKnot = Annotated[tuple[Weight, ...], Field(min_length=KNOTS, max_length=KNOTS)]
 Requests = Annotated[float, Field(ge=1, le=2**31)]
-Octaves = Annotated[float, Field(ge=0, le=31)]
+Octaves = Annotated[float, Field(ge=0, le=MOST_OCTAVES)]
 
 
 class ItemTerm(Part):
-    """Adds weight × the product of the features to an item's score."""
+    """A term of a score: its weight times the product of its features."""
 
     weight: float
     features: tuple[EvictionFeature, ...] = Field((), max_length=MAX_FACTORS)
 
 
 class Unit(Part):
-    """Adds max(0, bias + inputs · the key's inputs) × `knots` to the key's curve."""
+    """A hidden unit. It adds max(0, bias + inputs · the key's inputs) × `knots` to the curve."""
 
     bias: Weight
     inputs: PerInput
@@ -51,13 +59,13 @@ class Unit(Part):
 
 
 class Cohorts(Part):
-    """Keys last used in the same 2 ** `shift` requests tend to come back together.
+    """A cohort is the keys last used in the same 2 ** `shift` requests. They return together.
 
     A key that returns after more than `least_gap` requests warms its cohort, which `keep`s a share
     of its heat as each new one starts. A key gains from its `own` cohort and the `earlier` one.
     """
 
-    shift: int = Field(ge=4, le=30)
+    shift: int = Field(ge=SMALLEST_COHORT_SHIFT, le=LARGEST_COHORT_SHIFT)
     least_gap: int = Field(ge=0, lt=2**31)
     keep: float = Field(ge=0, le=1)
     own: Weight
@@ -65,8 +73,9 @@ class Cohorts(Part):
 
 
 class Reuse(Part):
-    """Forecasts log2 of a key's hits per request that it stays, as a curve over log2 of idle time.
+    """A reuse model forecasts what a key is worth, as a curve over log2 of its idle time.
 
+    Worth is log2 of the hits that the key earns for each request that it stays.
     The score is that curve less log2(size + `overhead`), plus the gain from its cohort.
     """
 
@@ -84,13 +93,15 @@ class Reuse(Part):
 
 
 class LowestOfSample(Part):
-    """The lowest score among `samples` items: drawn uniformly, or met by a hand that sweeps."""
+    """The rule that picks `samples` candidates: uniformly, or with a hand that sweeps."""
 
     kind: Literal["lowest", "sweep"] = "lowest"
     samples: int = Field(ge=1, le=MAX_SAMPLES)
 
 
 class EvictionPolicy(PolicyFile):
+    """A policy file for Redis."""
+
     system: Literal["redis"] = "redis"
     score: tuple[ItemTerm, ...] = Field(max_length=MAX_EVICTION_TERMS)
     rule: LowestOfSample

@@ -1,10 +1,10 @@
-"""Test vectors for the interpreters of eviction policies."""
+"""Test vectors: events and the victims that Python chose, for the C interpreter to repeat."""
 
 import numpy as np
 
 from harvest.core.compiled import hot
 from harvest.core.vectors import Vector
-from harvest.eviction.policy import interpreter as eviction
+from harvest.eviction.policy import interpreter, state
 from harvest.eviction.policy.format import (
     KNOTS,
     MAX_UNITS,
@@ -16,70 +16,93 @@ from harvest.eviction.policy.format import (
     Unit,
 )
 
-_READ, _WRITE, _REMOVE, _EVICT = range(4)
+# More resident keys than a sample takes, and more absent ones than a short history holds.
+MOST_RESIDENTS = 150
+KEYS = 2000
+SIZES = (0, 10, 300, 4000, 70000)
+# Of the requests, this share are removals, and this share are removals or writes.
+REMOVALS = 0.05
+REMOVALS_AND_WRITES = 0.15
+MISSES_FILLED = 0.9
+EARLY_EVICTIONS = 0.05
 
 
 class Recorder:
-    """Drives the interpreter an event at a time, and keeps the events and choices as a vector."""
+    """A recorder drives the interpreter an event at a time, and keeps it all as a vector."""
 
     def __init__(self, policy: EvictionPolicy, keys: int) -> None:
-        self.cache, self.vector = eviction.new_cache(policy, keys), Vector([], [])
+        self.cache = state.new_cache(policy, keys)
+        self.vector = Vector([], [])
 
     def read(self, key: int) -> bool:
         self.vector.events.append(f"read {key}")
-        return bool(_step(self.cache, _READ, key, 0, (0.0, 0.0, 0.0))[0])
+        return _read(self.cache, key)
 
     def write(self, key: int, size: int) -> None:
         self.vector.events.append(f"write {key} {size}")
-        _step(self.cache, _WRITE, key, size, (0.0, 0.0, 0.0))
+        _write(self.cache, key, size)
 
     def remove(self, key: int) -> None:
         self.vector.events.append(f"remove {key}")
-        _step(self.cache, _REMOVE, key, 0, (0.0, 0.0, 0.0))
+        _remove(self.cache, key)
 
     def evict(self, start: float, stride: float, tie: float) -> tuple[int, float]:
         self.vector.events.append(f"evict {start!r} {stride!r} {tie!r}")
-        victim, propensity = _step(self.cache, _EVICT, 0, 0, (start, stride, tie))
+        victim, propensity = _choose(self.cache, start, stride, tie)
+        _remove(self.cache, victim)
         self.vector.choices.append((str(victim), propensity))
         return victim, propensity
 
 
 @hot
-def _step(
-    cache: eviction.Cache, event: int, key: int, size: int, draws: tuple[float, float, float]
-) -> tuple[int, float]:
-    propensity = 0.0
-    if event == _READ:
-        return int(eviction.read(cache, key)), propensity
-    if event == _EVICT:
-        key, propensity = eviction.choose(cache, draws[0], draws[1], draws[2])
-    if event == _WRITE:
-        eviction.write(cache, key, size)
-    else:
-        eviction.remove(cache, key)
-    return key, propensity
+def _read(cache: state.Cache, key: int) -> bool:
+    return state.read(cache, key)
+
+
+@hot
+def _write(cache: state.Cache, key: int, size: int) -> None:
+    state.write(cache, key, size)
+
+
+@hot
+def _remove(cache: state.Cache, key: int) -> None:
+    state.remove(cache, key)
+
+
+@hot
+def _choose(cache: state.Cache, start: float, stride: float, tie: float) -> tuple[int, float]:
+    return interpreter.choose(cache, start, stride, tie)
 
 
 def eviction_vector(policy: EvictionPolicy, seed: int, length: int = 3000) -> Vector:
-    """Events are `read KEY`, `write KEY SIZE`, `remove KEY` and `evict DRAW DRAW DRAW`."""
-    # More resident keys than a sample takes, and more absent ones than a short history holds.
-    capacity, keys = 150, 2000
-    random, recorder = np.random.default_rng(seed), Recorder(policy, keys)
+    """Return a vector of `read KEY`, `write KEY SIZE`, `remove KEY` and `evict DRAW DRAW DRAW`."""
+    random = np.random.default_rng(seed)
+    recorder = Recorder(policy, KEYS)
     for _ in range(length):
-        key, kind = int(keys * random.random() ** 3), random.random()
-        if kind < 0.05:
+        # Cubing makes the low keys popular.
+        key = int(KEYS * random.random() ** 3)
+        kind = random.random()
+        if kind < REMOVALS:
             recorder.remove(key)
-        elif kind < 0.15 or (not recorder.read(key) and random.random() < 0.9):
-            recorder.write(key, [0, 10, 300, 4000, 70000][random.integers(5)])
+            writes = False
+        elif kind < REMOVALS_AND_WRITES:
+            writes = True
+        else:
+            is_hit = recorder.read(key)
+            writes = not is_hit and random.random() < MISSES_FILLED
+        if writes:
+            recorder.write(key, SIZES[random.integers(len(SIZES))])
+
         resident = recorder.cache.state["resident"]
-        if resident > capacity or (resident and random.random() < 0.05):
+        if resident > MOST_RESIDENTS or (resident and random.random() < EARLY_EVICTIONS):
             recorder.evict(*random.random(3).tolist())
     return recorder.vector
 
 
 def arbitrary_reuse_policy(seed: int) -> EvictionPolicy:
-    """A policy that means nothing, and in which every part of a reuse model bears on choices."""
-    random, inputs = np.random.default_rng(seed), len(REUSE_INPUTS)
+    """Return a policy that means nothing, in which every part of a reuse model affects choices."""
+    random = np.random.default_rng(seed)
+    inputs = len(REUSE_INPUTS)
 
     def weights(count: int, spread: float) -> tuple[float, ...]:
         return tuple(random.normal(0, spread, count).tolist())

@@ -1,4 +1,8 @@
-"""Reads the Redis module's log into events, and into evictions with look-ahead rewards."""
+"""The Redis module's log, with all its columns: the requests, and the evictions that it made.
+
+A trace needs only the requests. The evictions, with their propensities, are the data of a
+contextual bandit.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +13,7 @@ import polars as pl
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
 from harvest.eviction.policy.format import COUNTERS
+from harvest.tables.quoting import quote_path
 from harvest.tables.sources import Block, joined, opened
 
 TITLE = "# harvest module log, format "
@@ -16,9 +21,13 @@ FORMATS = ("1", "2")
 EVENTS = pl.Enum(
     ["hit", "miss", "read", "write", "found", "ttl", "remove", "expired", "evict", "spare", "lost"]
 )
-COUNTS = ("clock", "key", "size", "time_ms", "key_size", "ttl_ms", *COUNTERS[:-1])
+_WHOLE_NUMBERS = ("clock", "key", "size", "time_ms", "key_size", "ttl_ms", *COUNTERS)
 SCHEMA = pl.Schema(
-    {"event": pl.String()} | dict.fromkeys(COUNTS, pl.UInt64()) | {"propensity": pl.Float64()}
+    {
+        "event": pl.String(),
+        **dict.fromkeys(_WHOLE_NUMBERS, pl.UInt64()),
+        "propensity": pl.Float64(),
+    }
 )
 
 
@@ -38,12 +47,14 @@ class Evictions:
 
 
 def read_events(path: str | Path) -> pl.DataFrame:
+    """Read a whole log."""
     with opened(path, "the module's log") as blocks:
         whole = joined(blocks)
-        return scan_events(column_names(str(path), whole), whole).collect()
+        return scan_events(column_names(quote_path(path), whole), whole).collect()
 
 
 def column_names(source: str, first: Block) -> list[str]:
+    """Check a log's title and header, and return the names in the header."""
     title, header, *_ = [*first.first_lines(), "", ""]
     if not title.startswith(TITLE):
         raise InputError(f"{source} does not start with {TITLE + 'N'!r}. Give the module's log.")
@@ -56,23 +67,26 @@ def column_names(source: str, first: Block) -> list[str]:
 
 
 def scan_events(names: list[str], block: Block) -> pl.LazyFrame:
-    """Either format, with all of SCHEMA's columns. A line that was cut short is left out."""
+    """Read a block of a log in either format, into all of SCHEMA's columns."""
     schema = {name: SCHEMA.get(name, pl.String()) for name in names}
-    starts = block.first_line == 1
-    text = block.text if starts else ",".join(names).encode() + b"\n" + block.text
-    events = pl.scan_csv(text, skip_lines=int(starts), schema=schema)
+    if block.first_line == 1:
+        events = pl.scan_csv(block.text, skip_lines=1, schema=schema)
+    else:
+        header = ",".join(names).encode()
+        events = pl.scan_csv(header + b"\n" + block.text, schema=schema)
     # Redis may be killed in mid-line. Each event but a candidate's has a time after its size.
-    whole = (
+    is_whole = (
         pl.col("time_ms").is_not_null()
         | pl.col("frequency").is_not_null()
         | (pl.col("event") == "lost")
     )
     absent = {name: pl.lit(None, kind) for name, kind in SCHEMA.items() if name not in names}
-    return events.with_columns(**absent).filter(whole).with_columns(pl.col("event").cast(EVENTS))
+    events = events.with_columns(**absent).filter(is_whole)
+    return events.with_columns(pl.col("event").cast(EVENTS))
 
 
 def find_evictions(events: pl.DataFrame) -> Evictions:
-    """Evictions from a cache too small to fill the sample are left out."""
+    """Return the module's evictions, but for those from a cache too small to fill the sample."""
     event = pl.col("event")
     read_at = pl.when(event.is_in(["hit", "miss"])).then("clock")
     candidates = (
@@ -86,7 +100,8 @@ def find_evictions(events: pl.DataFrame) -> Evictions:
     if candidates.is_empty():
         raise InputError("The log has no evictions. Collect it from a cache that is full.")
     victims = candidates.filter(event == "evict")
-    clock, end = victims["clock"].cast(pl.Float64), events["clock"][-1]
+    clock = victims["clock"].cast(pl.Float64)
+    end = events["clock"][-1]
     return Evictions(
         counters={
             name: candidates[name].to_numpy().astype(np.float64).reshape(len(victims), -1)

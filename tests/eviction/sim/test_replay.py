@@ -7,8 +7,8 @@ import harvest
 from harvest import InputError
 from harvest.eviction.policy.catalogue import FREQ_SIZE, SIMPLE_RULES
 from harvest.eviction.policy.vectors import Recorder, arbitrary_reuse_policy
-from harvest.eviction.sim.cache import Replay
 from harvest.eviction.sim.memory import Memory, parse_bytes
+from harvest.eviction.sim.replay import Replay
 from harvest.eviction.sim.stock import POLICIES, Config
 from harvest.eviction.trace.readers import read_trace
 from harvest.lab.eviction import redis_server

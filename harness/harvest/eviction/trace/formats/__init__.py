@@ -1,0 +1,1 @@
+"""One file for each format of trace. `trace.registry` lists them, and says what each must have."""
