@@ -4,7 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from harvest.balancing.log.nginx_config import Retries
 from harvest.timeouts.api import timeout
+from harvest.timeouts.report import edits_text
+from harvest.timeouts.results import TimeoutEstimate
+from harvest.timeouts.routes import Setting
+from harvest.timeouts.search import Search
 
 COUNT = 2500
 CONF = """
@@ -32,17 +37,17 @@ def traffic(seed=0):
 
 @pytest.fixture
 def ask(tmp_path):
-    def ask(requests, servers=3, inside=""):
+    def ask(requests, servers=3, inside="", method="", **options):
         lines = []
         for number, r in enumerate(requests.itertuples()):
             took, server = r.work + r.stall + r.body, f"192.0.2.{number % servers}:80"
             lines.append(f'{r.arrival + took:.3f} "{r.method} {r.url} HTTP/1.1" {r.status} {took:.3f} "{server}" "{r.status}" "{took:.3f}" "{took - r.body:.3f}"\n')  # fmt: skip
         (tmp_path / "access.log").write_text("".join(sorted(lines)))
-        upstream = " ".join(f"server 192.0.2.{n};" for n in range(servers))
+        upstream = method + " ".join(f"server 192.0.2.{n};" for n in range(servers))
         (tmp_path / "nginx.conf").write_text(
             CONF.replace("SERVERS", upstream).replace("INSIDE", inside)
         )
-        return timeout(tmp_path / "access.log", conf=tmp_path / "nginx.conf")
+        return timeout(tmp_path / "access.log", conf=tmp_path / "nginx.conf", **options)
 
     return ask
 
@@ -83,6 +88,40 @@ def test_a_log_that_cannot_tell_the_two_apart_proves_nothing(ask):
     found = ask(traffic().assign(url=[f"/items/{n}" for n in range(COUNT)]))
     assert (found.recommended, found.estimates[1].verdict) == (None, "extrapolated")
     assert found.facts["error_rate_if_stalls_recur"] == pytest.approx(0.04, abs=0.015)
+    assert edits_text(found.summary()).count("# Not recommended.") == len(found.edits) > 0
+
+
+@pytest.mark.parametrize("method", ["ip_hash;", "hash $cookie_id consistent;"])
+def test_no_retry_leaves_a_sticky_server_unless_the_user_allows_it(ask, method):
+    found = ask(traffic(), method=method)
+    assert (found.recommended, found.edits) == (None, [])
+    assert "--drop-stickiness" in found.notes[0]
+    assert ask(traffic(), method=method, drop_stickiness=True).recommended == "proposed"
+
+
+def test_a_choice_of_the_search_that_loses_in_fresh_reruns_is_not_offered(ask, monkeypatch):
+    # Under the default max_fails this is quick only because it takes every server out.
+    monkeypatch.setattr(Search, "best", lambda _: Setting({0: Retries(0.2, tries=2)}))
+    found = ask(traffic())
+    assert (found.recommended, found.edits, len(found.estimates)) == (None, [], 1)
+    assert found.class_rows[0]["timeout"] == 60
+
+
+@pytest.mark.parametrize(
+    ("current", "proposed", "wins"),
+    [
+        ((0.2, 0), (0.1, 0), True),
+        ((0.2, 0), (0.199, 0), False),
+        ((0.2, 0), (0.1, 0.004), False),
+        ((0.01, 0.8), (0.1, 0), True),
+        ((0.2, 0), (None, None), False),
+    ],
+)
+def test_a_fast_failure_never_wins(current, proposed, wins):
+    def estimate(mean, error_rate):
+        return TimeoutEstimate("", "replay", "supported", "", mean=mean, error_rate=error_rate)
+
+    assert estimate(*proposed).beats(estimate(*current), failure_penalty=60) == wins
 
 
 def test_a_read_keeps_its_time_out_if_writes_share_its_path(ask):

@@ -41,7 +41,7 @@ class Backend(BaseHTTPRequestHandler):
     def do_GET(self):
         time.sleep(HANG * ("?hang" in self.path))
         with suppress(ConnectionError):
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n")
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nPort: %d\r\n\r\n" % self.server.server_port)
             for _ in range(10 * ("?drip" in self.path)):
                 time.sleep(0.1)
                 self.wfile.write(b".")
@@ -59,9 +59,9 @@ def site(testbed, tmp_path):
     """Runs Nginx, which checks its config as `nginx -t` does. Gives (status, attempts, response)."""
 
     @contextmanager
-    def site(locations, servers=3, parameters="max_fails=0"):
+    def site(locations, servers=3, parameters="max_fails=0", method=""):
         with ExitStack() as stack:
-            seen, lines, port = [], "", free_port()
+            seen, lines, port = [], method, free_port()
             for _ in range(servers):
                 server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Backend))
                 server.seen = seen
@@ -143,6 +143,14 @@ def test_time_outs_eject_servers_unless_there_is_only_one(site):
         assert [ask(path)[:2] for path in ("/?hang", "/")] == [(504, 2), (502, 0)]
     with site(short, servers=1, parameters="") as ask:
         assert [ask(path)[:2] for path in ("/?hang", "/")] == [(504, 1), (200, 1)]
+
+
+def test_one_time_out_moves_a_client_off_its_sticky_server(site):
+    short = SITE.replace("INSIDE", "proxy_read_timeout 150ms; proxy_next_upstream off;")
+    with site(short, parameters="", method="ip_hash;") as ask:
+        home = ask("/")[2].headers["Port"]
+        assert ask("/?hang")[:2] == (504, 1)
+        assert ask("/")[2].headers["Port"] != home
 
 
 def test_the_time_out_is_for_a_gap_and_not_for_the_whole_answer(site):

@@ -79,6 +79,12 @@ def timeout(
     log_format: Format = None,
     upstream: Upstream = None,
     warmup: Annotated[float, typer.Option(help="Seconds at the start to leave out.")] = 0,
+    drop_stickiness: Annotated[
+        bool,
+        typer.Option(
+            "--drop-stickiness", help="A retry may leave the server that hash or sticky chose."
+        ),
+    ] = False,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
@@ -87,7 +93,12 @@ def timeout(
 
     with harvest.cluster(scheduler):
         found = harvest.nginx.timeout(
-            logs, conf=conf, log_format=log_format, upstream=upstream, warmup=warmup
+            logs,
+            conf=conf,
+            log_format=log_format,
+            upstream=upstream,
+            warmup=warmup,
+            drop_stickiness=drop_stickiness,
         ).summary()
     if as_json:
         print_json(found)

@@ -1,11 +1,14 @@
-"""Time-outs as lines for a user's config. Of a log, only the plain words of a class get here."""
+"""Writes a setting of time-outs as lines for the user's config.
 
-from collections.abc import Iterator, Sequence
+Anyone can put text in a log, so all that gets here from one is a path template of plain words.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from harvest.balancing.log.locations import Location
 from harvest.balancing.log.nginx_config import Retries
-from harvest.timeouts.routes import Route, Setting
+from harvest.timeouts.routes import Ejection, Route, Setting
 
 
 @dataclass(frozen=True)
@@ -18,18 +21,20 @@ class Edit:
 
 
 def config_edits(upstream: str, routes: Sequence[Route], setting: Setting) -> list[Edit]:
+    """List the edits to the upstream block, and to each location, that make this setting."""
     edits = []
     if setting.ejection:
-        fails, seconds = setting.ejection
-        text = f"max_fails={fails}" + f" fail_timeout={seconds}s" * (fails > 0)
+        text = _server_parameters(setting.ejection)
         edits.append(Edit(f"upstream {upstream}", "set on every server line", text))
     for location in dict.fromkeys(routes[place].location for place in sorted(setting.retries)):
-        own = {n: route for n, route in enumerate(routes) if route.location is location}
+        own = {place: route for place, route in enumerate(routes) if route.location is location}
         if len(own) == 1:
+            [place] = own
             how = "set in place of any lines of the same names"
-            lines = list(_directives(location, setting.retries[min(own)]))
+            lines = _directives(location, setting.retries[place])
         else:
-            how, lines = "add at the end", list(_nested(own, setting))
+            how = "add at the end"
+            lines = _nested_locations(own, setting)
         edits.append(Edit(location.title, how, "\n".join(lines)))
     return edits
 
@@ -38,21 +43,34 @@ def nginx_time(seconds: float) -> str:
     return f"{seconds:.0f}s" if seconds == int(seconds) else f"{1000 * seconds:.0f}ms"
 
 
-def _nested(routes: dict[int, Route], setting: Setting) -> Iterator[str]:
-    """A class that stays as it is needs a location too, if a later wildcard would take it."""
+def _server_parameters(ejection: Ejection) -> str:
+    if not ejection.max_fails:
+        return "max_fails=0"
+    return f"max_fails={ejection.max_fails} fail_timeout={ejection.fail_timeout}s"
+
+
+def _nested_locations(routes: Mapping[int, Route], setting: Setting) -> Iterator[str]:
     changed = {place: route for place, route in routes.items() if place in setting.retries}
     for place, route in routes.items():
-        if any(later >= place and route.overlaps(other) for later, other in changed.items()):
-            location = route.location
-            lines = [f"{location.protocol}_pass {location.target};"]
-            if place in changed:
-                lines += _directives(location, setting.retries[place])
-            yield from [f'location ~ "{route.regex}" {{', *(f"    {line}" for line in lines), "}"]
+        # A route that stays as it is needs a location too, if a later wildcard would take it.
+        is_shadowed = any(
+            later > place and route.overlaps(other) for later, other in changed.items()
+        )
+        if place not in changed and not is_shadowed:
+            continue
+        location = route.location
+        yield f'location ~ "{route.regex}" {{'
+        yield f"    {location.protocol}_pass {location.target};"
+        if place in changed:
+            for line in _directives(location, setting.retries[place]):
+                yield f"    {line}"
+        yield "}"
 
 
 def _directives(location: Location, retries: Retries) -> Iterator[str]:
-    protocol, now = location.protocol, location.retries
+    protocol = location.protocol
+    present = location.retries
     yield f"{protocol}_read_timeout {nginx_time(retries.read_timeout or 0)};"
-    if (retries.next_upstream, retries.tries) != (now.next_upstream, now.tries):
+    if retries.next_upstream != present.next_upstream or retries.tries != present.tries:
         yield f"{protocol}_next_upstream {' '.join(retries.next_upstream)};"
         yield f"{protocol}_next_upstream_tries {retries.tries};"

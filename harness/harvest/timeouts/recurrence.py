@@ -1,6 +1,7 @@
-"""Whether a retry would stall too. A log with no time-outs shows that only indirectly."""
+"""Judges whether a retry would stall too. A log with no time-outs shows that only indirectly."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,73 +11,96 @@ from harvest.balancing.fit.upstream_model import UpstreamModel
 from harvest.core.arrays import Floats
 from harvest.timeouts.stalls import Stalls
 
-LEAST_WITNESSES = 10
+LEAST_CASES = 10
 SIGNIFICANT = 0.005
+
+# From best to worst: retries that the log has, repeats of a stalled request's URL, a rate no higher
+# than that of classes whose stalls do not recur, or nothing.
+Evidence = Literal["retries", "repeats", "rate", "none"]
 
 
 @dataclass(frozen=True)
 class Recurrence:
-    """By class. `heavy` is the share of stalls that would come again on any server.
+    """By class: the share of stalls that would come again on any server, and how that is known."""
 
-    `evidence` is `retries` that the log has, `repeats` of a stalled request's URL, a `rate`
-    no higher than that of classes whose stalls do not recur, or `none`.
-    """
-
-    heavy: Floats
-    evidence: list[str]
+    share: Floats
+    evidence: list[Evidence]
 
 
-def find_recurrence(upstream_model: UpstreamModel, stalls: Stalls, urls: pl.Series) -> Recurrence:
+class _Sequels(NamedTuple):
+    """What followed a class's stalls. Each entry is 1 for another stall, and 0 for none."""
+
+    # The retry of the same request.
+    retries: Floats
+    # The other requests for the same URL, as the share of them that stalled.
+    repeats: Floats
+    # The next request, if it went to another server. Both stall when all wait for one database.
+    neighbours: Floats
+
+
+def find_recurrence(model: UpstreamModel, stalls: Stalls, urls: pl.Series) -> Recurrence:
     """`urls` has each request's."""
-    attempts = upstream_model.timeline.attempts
+    attempts = model.timeline.attempts
     table = pl.DataFrame(
         {
             "request": attempts.request,
             "server": attempts.server,
-            "kind": upstream_model.kind,
+            "kind": model.kind,
             "stalled": stalls.stalled,
             "url": urls[attempts.request],
         }
     ).filter(~np.isnan(stalls.work))
-    heavy, evidence = np.zeros(len(stalls.usual)), ["none"] * len(stalls.usual)
-    for kind in np.unique(upstream_model.kind[stalls.stalled]).tolist():
-        own = table.filter(pl.col("kind") == kind)
-        chance = own["stalled"].to_numpy().mean()
-        retries, repeats, neighbours = _witnesses(own)
-        if len(retries) >= LEAST_WITNESSES:
-            heavy[kind], evidence[kind] = _surplus(retries, chance), "retries"
-            continue
-        heavy[kind] = max(_surplus(again, chance) for again in (retries, repeats, neighbours))
-        if len(repeats) >= LEAST_WITNESSES:
-            evidence[kind] = "repeats"
+    stalling = {
+        kind: table.filter(pl.col("kind") == kind)
+        for kind in np.unique(model.kind[stalls.stalled]).tolist()
+    }
+
+    share = np.zeros(len(stalls.usual))
+    evidence: list[Evidence] = ["none"] * len(share)
+    for kind, own in stalling.items():
+        share[kind], evidence[kind] = _judge_class(own)
 
     # Where servers are known to stall at random, a class that stalls no more needs no other cause.
-    cleared = [kind for kind, shown in enumerate(evidence) if shown != "none" and not heavy[kind]]
-    known = table.filter(pl.col("kind").is_in(cleared))["stalled"].to_numpy()
-    for kind in np.unique(upstream_model.kind[stalls.stalled]).tolist() if len(known) else []:
-        own_stalls = table.filter(pl.col("kind") == kind)["stalled"].to_numpy()
-        if evidence[kind] == "none" and not _surplus(own_stalls, known.mean()):
-            evidence[kind] = "rate"
-    return Recurrence(heavy, evidence)
+    at_random = [kind for kind in stalling if evidence[kind] != "none" and not share[kind]]
+    if at_random:
+        rate = table.filter(pl.col("kind").is_in(at_random))["stalled"].to_numpy().mean()
+        for kind, own in stalling.items():
+            if evidence[kind] == "none" and not _beyond_chance(own["stalled"].to_numpy(), rate):
+                evidence[kind] = "rate"
+    return Recurrence(share, evidence)
 
 
-def _witnesses(attempts: pl.DataFrame) -> list[Floats]:
-    """For stalled attempts: whether the retry stalled; the share of other requests for the URL that
-    did; and whether the next request did on another server, as when all wait for one database."""
-    stalled, others = pl.col("stalled"), pl.len().over("url") - 1
-    retried, elsewhere = pl.col("request").diff(-1) == 0, pl.col("server").diff(-1) != 0
-    first = attempts.unique("request", keep="first", maintain_order=True)
-    repeated = stalled & (others > 0) & pl.col("url").is_not_null()
-    found = [
-        attempts.select(stalled.shift(-1).filter(stalled & retried)),
-        first.select(((stalled.sum().over("url") - 1) / others).filter(repeated)),
-        first.select(stalled.shift(-1).filter(stalled & elsewhere)),
-    ]
-    return [again.to_series().cast(pl.Float64).to_numpy() for again in found]
+def _judge_class(attempts: pl.DataFrame) -> tuple[float, Evidence]:
+    chance = attempts["stalled"].to_numpy().mean()
+    sequels = _sequels(attempts)
+    if len(sequels.retries) >= LEAST_CASES:
+        return _beyond_chance(sequels.retries, chance), "retries"
+    share = max(_beyond_chance(again, chance) for again in sequels)
+    return share, "repeats" if len(sequels.repeats) >= LEAST_CASES else "none"
 
 
-def _surplus(again: Floats, chance: float) -> float:
-    """The share that recurred beyond chance, if it surely did."""
-    if again.sum() < 1 or bdtrc(int(again.sum()) - 1, len(again), chance) > SIGNIFICANT:
+def _sequels(attempts: pl.DataFrame) -> _Sequels:
+    def values(table: pl.DataFrame, value: pl.Expr, where: pl.Expr) -> Floats:
+        return table.select(value.filter(where)).to_series().cast(pl.Float64).to_numpy()
+
+    stalled = pl.col("stalled")
+    next_stalled = stalled.shift(-1)
+    next_is_retry = pl.col("request").diff(-1) == 0
+    next_is_elsewhere = pl.col("server").diff(-1) != 0
+    others = pl.len().over("url") - 1
+    others_stalled = (stalled.sum().over("url") - 1) / others
+    is_repeated = (others > 0) & pl.col("url").is_not_null()
+    first_attempts = attempts.unique("request", keep="first", maintain_order=True)
+    return _Sequels(
+        retries=values(attempts, next_stalled, stalled & next_is_retry),
+        repeats=values(first_attempts, others_stalled, stalled & is_repeated),
+        neighbours=values(first_attempts, next_stalled, stalled & next_is_elsewhere),
+    )
+
+
+def _beyond_chance(stalled: Floats, chance: float) -> float:
+    """The share that stalled for another reason than this chance, or 0 unless some surely did."""
+    count = int(stalled.sum())
+    if not count or bdtrc(count - 1, len(stalled), chance) > SIGNIFICANT:
         return 0.0
-    return float((again.mean() - chance) / (1 - chance))
+    return float((stalled.mean() - chance) / (1 - chance))

@@ -1,5 +1,6 @@
-"""Lays out the answer on a proxy's time-outs."""
+"""Lays out the answer on a proxy's time-outs. It reads the JSON, which run folders store too."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harvest.report.findings import Table
@@ -8,10 +9,32 @@ from harvest.timeouts.edits import nginx_time
 
 MOST_CLASSES_SHOWN = 20
 
+Json = Mapping[str, Any]
 
-def timeout_tables(found: dict[str, Any]) -> list[Table]:
-    """From the summary of `harvest.nginx.timeout`."""
-    cells = [
+
+def timeout_tables(found: Json) -> list[Table]:
+    """Lay out the summary of `harvest.nginx.timeout`."""
+    reasons = [
+        f"{row['policy']}: {row['reason']}"
+        for row in found["results"]
+        if row["verdict"] != "supported"
+    ]
+    return [
+        _settings_table(found),
+        classes_table(found["classes"]),
+        Table("What the answers rest on", [], [], [*reasons, *found["notes"]]),
+    ]
+
+
+def _settings_table(found: Json) -> Table:
+    title = (
+        f"Latency in seconds of upstream {found['upstream']}: the log has a mean of "
+        f"{found['logged_mean']:.3f} and a p99 of {found['logged_p99']:.3f}, "
+        f"over {found['decisions']:,} requests"
+    )
+    header = ["Setting", "Mean", "95% interval", "p99", "95% interval"]
+    header += ["Errors", "Retries", "Ejected", "Verdict"]
+    rows = [
         [
             row["policy"],
             number(row["mean"]),
@@ -25,60 +48,56 @@ def timeout_tables(found: dict[str, Any]) -> list[Table]:
         ]
         for row in found["results"]
     ]
-    header = ["Setting", "Mean", "95% interval", "p99", "95% interval", "Errors", "Retries"]
-    title = (
-        f"Latency in seconds of upstream {found['upstream']}: the log has a mean of "
-        f"{found['logged_mean']:.3f} and a p99 of {found['logged_p99']:.3f}, "
-        f"over {found['decisions']:,} requests"
+    return Table(title, header, rows, _advice(found), wordy=(0, 8))
+
+
+def _advice(found: Json) -> list[str]:
+    if not found["edits"]:
+        return ["Keep what you have: the log supports no change."]
+    worst_case = (
+        "At worst, if every stalled request stalled again when retried, "
+        f"{found['error_rate_if_stalls_recur']:.1%} of requests would fail."
     )
-    advice = ["The log supports no change."]
-    if found["edits"]:
-        advice = [
-            "Recommended: the proposed setting."
-            if found["recommended"]
-            else "The proposed setting is worth a trial, but the log does not prove it.",
-            "At worst, if every stalled request stalled again when retried, "
-            f"{found['error_rate_if_stalls_recur']:.1%} of requests would fail.",
-        ]
-    reasons = [
-        f"{row['policy']}: {row['reason']}"
-        for row in found["results"]
-        if row["verdict"] != "supported"
-    ]
-    return [
-        Table(title, [*header, "Ejected", "Verdict"], cells, advice, wordy=(0, 8)),
-        classes_table(found["classes"]),
-        Table("What the answers rest on", [], [], [*reasons, *found["notes"]]),
-    ]
+    if found["recommended"]:
+        return ["Recommended: the proposed setting.", worst_case]
+    return ["Keep what you have: the log does not prove the proposed setting.", worst_case]
 
 
-def classes_table(classes: list[dict[str, Any]]) -> Table:
-    def change(row: dict[str, Any], key: str, style: str) -> str:
+def classes_table(classes: Sequence[Json]) -> Table:
+    header = ["Class", "Stalls", "Time-out", "Tries", "Mean", "p99", "Errors", "Retries", "Why"]
+    rows = [_class_row(row) for row in classes[:MOST_CLASSES_SHOWN]]
+    notes = ["* As it is now."]
+    if len(classes) > len(rows):
+        notes.append(f"--json has {len(classes) - len(rows)} more.")
+    return Table("By class: from the log to the prediction", header, rows, notes, wordy=(0, 8))
+
+
+def _class_row(row: Json) -> list[str]:
+    def change(key: str, style: str) -> str:
         return f"{row[f'logged_{key}']:{style}} → {row[key]:{style}}"
 
-    cells = [
-        [
-            row["class"],
-            f"{row['stall_rate']:.1%}",
-            nginx_time(row["timeout"]) + "*" * (row["timeout"] == row["current_timeout"]),
-            str(row["tries"]),
-            change(row, "mean", ".3f"),
-            change(row, "p99", ".2f"),
-            change(row, "error_rate", ".1%"),
-            f"{row['extra_load']:.1%}",
-            row["reason"],
-        ]
-        for row in classes[:MOST_CLASSES_SHOWN]
+    mark = "*" if row["timeout"] == row["current_timeout"] else ""
+    return [
+        row["class"],
+        f"{row['stall_rate']:.1%}",
+        nginx_time(row["timeout"]) + mark,
+        str(row["tries"]),
+        change("mean", ".3f"),
+        change("p99", ".2f"),
+        change("error_rate", ".1%"),
+        f"{row['extra_load']:.1%}",
+        row["reason"],
     ]
-    header = ["Class", "Stalls", "Time-out", "Tries", "Mean", "p99", "Errors", "Retries", "Why"]
-    notes = ["* As it is now."]
-    if len(classes) > len(cells):
-        notes.append(f"--json has {len(classes) - len(cells)} more.")
-    return Table("By class: from the log to the prediction", header, cells, notes, wordy=(0, 8))
 
 
-def edits_text(found: dict[str, Any]) -> str:
-    return "".join(
-        f"\n# In {' '.join(edit['place'].split())}, {edit['how']}:\n{edit['text']}\n"
-        for edit in found["edits"]
+def edits_text(found: Json) -> str:
+    """Write the lines to paste into the config. Each block of an unproven setting says so."""
+    warning = (
+        "" if found["recommended"] else "# Not recommended. For a trial on a little traffic.\n"
     )
+    blocks = []
+    for edit in found["edits"]:
+        # A line break in a location's pattern must not end the comment.
+        place = " ".join(edit["place"].split())
+        blocks.append(f"\n{warning}# In {place}, {edit['how']}:\n{edit['text']}\n")
+    return "".join(blocks)
