@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from harvest.lab.folders import report_run
     from harvest.lab.runs import run
     from harvest.policies import load_policy
-    from harvest.report.evaluation_page import write_report
+    from harvest.reports import write_report
     from harvest.waiting.api import wait
     from harvest.waiting.columns import WaitColumns
 
@@ -59,7 +59,7 @@ _DEFINED_IN = {
     "run": "lab.runs",
     "train": "bandits.api",
     "wait": "waiting.api",
-    "write_report": "report.evaluation_page",
+    "write_report": "reports",
 }
 
 

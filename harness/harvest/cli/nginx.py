@@ -13,8 +13,8 @@ from harvest.cli.output import (
     Scheduler,
     check_output,
     print_json,
-    show_evaluation,
 )
+from harvest.core.errors import NOTHING_BETTER
 from harvest.report.terminal import print_tables
 
 app = typer.Typer(help="Predict, learn and deploy balancing policies.", no_args_is_help=True)
@@ -24,6 +24,10 @@ Conf = Annotated[Path | None, typer.Option(help="nginx.conf, or the output of `n
 Upstream = Annotated[str | None, typer.Option(help="The group, if there are several.")]
 Workers = Annotated[int | None, typer.Option(help="Balancers that each count alone.")]
 Replicas = Annotated[bool, typer.Option("--replicas", help="All groups are copies of one.")]
+DropStickiness = Annotated[
+    bool,
+    typer.Option("--drop-stickiness", help="The upstream's hash, ip_hash or sticky may go."),
+]
 Format = Annotated[
     str | None, typer.Option(help="A log_format in single quotes, or ingress-nginx.")
 ]
@@ -58,8 +62,9 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="SPEC",
-            help="round_robin, random, least_conn, random_two, least_time, peak_ewma, "
-            "only:ADDR, random:ADDR=3,ADDR=1 or a policy file. Default: the first six.",
+            help="round_robin, random, least_conn, guarded_least_conn, random_two, least_time, "
+            "peak_ewma, only:ADDR, random:ADDR=3,ADDR=1 or a policy file. "
+            "Default: the first seven.",
         ),
     ] = None,
     estimator: Estimators = None,
@@ -77,6 +82,7 @@ def evaluate(
         list[str] | None, typer.Option(help="A variable that tells requests apart: arg_tenant.")
     ] = None,
     warmup: Annotated[float, typer.Option(help="Seconds at the start to leave out.")] = 0,
+    drop_stickiness: DropStickiness = False,
     html: Annotated[Path | None, typer.Option(help="Also write a report here.")] = None,
     scheduler: Scheduler = None,
     as_json: Json = False,
@@ -100,10 +106,16 @@ def evaluate(
             workers=workers,
             faults=faults,
             warmup=warmup,
+            drop_stickiness=drop_stickiness,
         )
     if html:
         harvest.write_report(found, html)
-    show_evaluation(found, as_json)
+    if as_json:
+        print_json(found.summary())
+    else:
+        from harvest.balancing.report.evaluation import evaluation_tables
+
+        print_tables(evaluation_tables(found))
 
 
 @app.command()
@@ -123,10 +135,11 @@ def train(
     workers: Workers = None,
     replicas: Replicas = False,
     seed: Annotated[int, typer.Option(min=0, help="For the search.")] = 0,
+    drop_stickiness: DropStickiness = False,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Learn a policy, or find that a stock directive is as good."""
+    """Learn a policy. If nothing beats what runs today, write no file and exit 3."""
     check_output(out, [*logs, conf])
     with harvest.cluster(scheduler):
         trained = harvest.nginx.train(
@@ -139,11 +152,15 @@ def train(
             explore=explore,
             workers=workers,
             seed=seed,
+            drop_stickiness=drop_stickiness,
         )
-    trained.policy.save(out)
+    if trained.policy:
+        trained.policy.save(out)
     if as_json:
-        print_json(trained.summary() | {"out": str(out)})
+        print_json(trained.summary() | {"out": str(out) if trained.policy else None})
     else:
         from harvest.balancing.report.training import training_tables
 
         print_tables(training_tables(trained, out))
+    if trained.policy is None:
+        raise typer.Exit(NOTHING_BETTER)

@@ -37,7 +37,7 @@ def show_evaluation(found: "Evaluation", as_json: bool) -> None:
     if as_json:
         print_json(found.summary())
     else:
-        from harvest.report.evaluation import evaluation_tables
+        from harvest.bandits.evaluation_report import evaluation_tables
 
         print_tables(evaluation_tables(found))
 

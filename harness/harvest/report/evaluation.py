@@ -1,107 +1,83 @@
-"""Lays out the answers to a user's questions: inspections, evaluations and plans."""
+"""Lays out estimates of several policies as tables, whatever their subject."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from harvest.core.estimates import CANNOT_BE_KNOWN, Evaluation
+from harvest.core.estimates import CANNOT_BE_KNOWN, Estimate
 from harvest.report.findings import Table
-from harvest.report.numbers import number
-
-if TYPE_CHECKING:
-    pass
-
-NEEDS = {
-    "least_time": " (in open-source Nginx from 1.31)",
-    "peak_ewma": " (not in stock Nginx)",
-}
+from harvest.report.numbers import NO_FIGURE, number
 
 
-def evaluation_tables(found: Evaluation) -> list[Table]:
-    facts, rows = found.facts, [estimate.row() for estimate in found.estimates]
-    is_latency = "upstream" in facts
-    style = ".3f" if is_latency else ".4g"
+@dataclass(frozen=True)
+class Column:
+    """A column of a table of estimates. One that is `wordy` holds words and not figures."""
 
-    def span(row: dict[str, Any], prefix: str = "") -> str:
-        low, high = (
-            number(row[prefix + end], "+" * bool(prefix) + style) for end in ("low", "high")
-        )
-        return "–" if low == "–" else f"{low} or more" if high == "–" else f"{low} to {high}"
+    heading: str
+    cell: Callable[[Estimate], str]
+    wordy: bool = False
 
-    quantiles = list(dict.fromkeys(k for e in found.estimates for k in e.quantiles if "_" not in k))
-    quantiles += ["p99"]
-    last = (
-        ("Errors", "error_rate", ".1%")
-        if is_latency
-        else ("Effective n", "effective_sample_size", ",.0f")
-    )
-    cells = [
-        [
-            row["policy"],
-            row["estimator"],
-            CANNOT_BE_KNOWN
-            if row["reason"].startswith(CANNOT_BE_KNOWN)
-            else number(row["mean"], style),
-            span(row),
-            span(row, "difference_"),
-            *(number(row.get(key), style) for key in quantiles),
-            number(row[last[1]], last[2]),
-            row["verdict"],
-        ]
-        for row in rows
-    ]
-    header = [
-        "Policy",
-        "By",
-        "Mean",
-        "95% interval",
-        "Against the log",
-        *quantiles,
-        last[0],
-        "Verdict",
-    ]
-    subject = (
-        f"Latency in seconds of upstream {facts['upstream']}"
-        if is_latency
-        else facts["outcome"].capitalize()
-    )
-    logged = number(facts["logged_mean"], style)
-    title = f"{subject}: {logged} in the log, over {facts['decisions']:,} decisions"
-    reasons = [
-        f"{e.policy} ({e.estimator}): {e.reason}"
-        for e in found.estimates
-        if e.verdict != "supported"
-    ]
-    advice = (
-        f"Recommended: {found.recommended}" if found.recommended else "The log supports no change."
-    )
-    advice += NEEDS.get(found.recommended or "", "") * is_latency
-    context = [] if is_latency else [f"Context: {', '.join(facts['context'][:30]) or 'none'}."]
-    if facts.get("traffic", 1) != 1:
-        title += f". Below, at {facts['traffic']:g}× that traffic"
-    if facts.get("without"):
-        title += f". Below, without {', '.join(facts['without'])}"
+
+POLICY = Column("Policy", lambda estimate: estimate.policy, wordy=True)
+ESTIMATOR = Column("Estimator", lambda estimate: estimate.estimator, wordy=True)
+VERDICT = Column("Verdict", lambda estimate: estimate.verdict, wordy=True)
+
+
+def figure_columns(estimates: Sequence[Estimate], style: str) -> list[Column]:
+    """Return the columns of the mean, its intervals and the quantiles, in a format such as .3f."""
+
+    def mean(estimate: Estimate) -> str:
+        return CANNOT_BE_KNOWN if estimate.is_unknowable else number(estimate.mean, style)
+
+    def interval(estimate: Estimate) -> str:
+        return _span(estimate.low, estimate.high, style)
+
+    def difference(estimate: Estimate) -> str:
+        return _span(estimate.difference_low, estimate.difference_high, f"+{style}")
+
+    def quantile(name: str) -> Column:
+        return Column(name, lambda estimate: number(estimate.quantiles.get(name), style))
+
+    names = dict.fromkeys(name for estimate in estimates for name in estimate.quantile_names)
     return [
-        Table(title, header, cells, [advice], wordy=(0, 1, len(header) - 1)),
-        *([_servers_table(facts["replay"]["servers"])] if "replay" in facts else []),
-        Table("What the answers rest on", [], [], [*reasons, *context, *found.notes]),
+        Column("Mean", mean),
+        Column("95% interval", interval),
+        Column("Against the log", difference),
+        *map(quantile, names),
+        Column("p99", lambda estimate: number(estimate.p99, style)),
     ]
 
 
-def _servers_table(servers: list[dict[str, Any]]) -> Table:
-    incidents = {"speed_changes": "speed change", "pauses": "pause", "outages": "outage"}
-    rows = [
-        [
-            server["server"],
-            server["model"],
-            f"{server['confidence']:.0%}",
-            f"{server['mean_work']:.3f}",
-            str(server["peak_open"]),
-            ", ".join(
-                f"{server[k]} {word}{'s' * (server[k] > 1)}"
-                for k, word in incidents.items()
-                if server[k]
-            ),
-        ]
-        for server in servers
+def estimates_table(
+    title: str, estimates: Sequence[Estimate], columns: Sequence[Column], notes: Sequence[str] = ()
+) -> Table:
+    """Return a table with a row for each estimate."""
+    header = [column.heading for column in columns]
+    rows = [[column.cell(estimate) for column in columns] for estimate in estimates]
+    wordy = [place for place, column in enumerate(columns) if column.wordy]
+    return Table(title, header, rows, notes, wordy)
+
+
+def recommendation_table(recommended: str | None) -> Table:
+    """Return the finding that opens an answer which has no more to say of it."""
+    title = f"Recommended: {recommended}" if recommended else "The log supports no change."
+    return Table(title, [], [])
+
+
+def grounds_table(estimates: Sequence[Estimate], notes: Sequence[str]) -> Table:
+    """Return why each unsupported estimate is so, and then the notes."""
+    reasons = [
+        f"{estimate.policy} ({estimate.estimator}): {estimate.reason}"
+        for estimate in estimates
+        if estimate.verdict != "supported"
     ]
-    header = ["Server", "Likeliest model", "Chance", "Work s", "Peak open", "Incidents"]
-    return Table("How the servers respond to load", header, rows, wordy=(0, 1, 5))
+    return Table("What the answers rest on", [], [], [*reasons, *notes])
+
+
+def _span(low: float | None, high: float | None, style: str) -> str:
+    low_text = number(low, style)
+    high_text = number(high, style)
+    if low_text == NO_FIGURE:
+        return NO_FIGURE
+    if high_text == NO_FIGURE:
+        return f"{low_text} or more"
+    return f"{low_text} to {high_text}"

@@ -15,7 +15,7 @@ from harvest.balancing.fit.timeline import Timeline, read_timeline
 from harvest.balancing.fit.upstream_model import LEAST_ANSWERS, Rerun, UpstreamModel
 from harvest.balancing.log.locations import READ_TIMEOUT
 from harvest.balancing.log.upstreams import UpstreamLog
-from harvest.balancing.policy.specs import BALANCERS, balancing_spec
+from harvest.balancing.policy.specs import BALANCERS
 from harvest.balancing.sim import engine
 from harvest.core.arrays import Floats
 from harvest.core.errors import InputError
@@ -87,7 +87,7 @@ class TimeoutStudy:
         method = log.upstream.method
         if method not in BALANCERS:
             method = routing.name if routing else "random"
-        self._balancing = study.candidate(method, *balancing_spec(method, study.weights), False)
+        self._balancing = study.candidates.stock(method)
         self.replayer = self._replayer(warmup)
 
     def assuming(self, recurring: Floats) -> StallingModel:

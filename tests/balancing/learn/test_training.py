@@ -57,17 +57,17 @@ def simulate(work, workers, rate, policy=None, fails=0.0, seed=0):
     return sorted(rows)
 
 
-def live(upstream_model, policy, **changes):
-    rows = np.array(simulate(**upstream_model | changes, policy=policy, seed=1))
+def live(servers, policy, **changes):
+    rows = np.array(simulate(**servers | changes, policy=policy, seed=1))
     return rows[:, 2].mean(), (rows[:, 1] == 500).mean()
 
 
 @pytest.fixture
 def train(tmp_path):
-    def train(upstream_model, keep=COUNT, block="random;", **options):
+    def train(servers, keep=COUNT, block="random;", **options):
         lines = [
             f'{1.8e9 + end:.3f} {status} {took:.3f} "GET /items?tenant=t{tenant} HTTP/1.1" {SERVERS[server]}\n'
-            for end, status, took, tenant, server in simulate(**upstream_model)[:keep]
+            for end, status, took, tenant, server in simulate(**servers)[:keep]
         ]
         (tmp_path / "log").write_text("".join(lines))
         (tmp_path / "conf").write_text(f"""
@@ -79,56 +79,57 @@ def train(tmp_path):
 
 
 def test_a_named_argument_sends_each_tenant_to_its_own_server(train, tmp_path):
-    upstream_model = {"work": [(0.05, 0.2), (0.2, 0.05)], "workers": (4, 4), "rate": 30}
-    trained = train(upstream_model, features=["arg_tenant"], explore=0.02)
+    servers = {"work": [(0.05, 0.2), (0.2, 0.05)], "workers": (4, 4), "rate": 30}
+    trained = train(servers, features=["arg_tenant"], explore=0.02)
     assert (trained.recommended, trained.policy.explore) == ("learned", 0.02)
-    assert live(upstream_model, trained.policy)[0] < 0.5 * live(upstream_model, "least_conn")[0]
+    assert live(servers, trained.policy)[0] < 0.5 * live(servers, "least_conn")[0]
     trained.policy.save(tmp_path / "policy.json")
     found = harvest.nginx.evaluate(
         tmp_path / "log", conf=tmp_path / "conf", policies=[str(tmp_path / "policy.json")]
     )
-    assert found.estimates[0].mean == pytest.approx(
-        live(upstream_model, trained.policy)[0], rel=0.1
-    )
+    assert found.estimates[0].mean == pytest.approx(live(servers, trained.policy)[0], rel=0.1)
 
 
 def test_pricing_others_delay_beats_greedy_and_still_wins_under_heavier_load(train):
-    upstream_model = {"work": [(0.05, 0.2)], "workers": (1, 8), "rate": 28}
-    trained = train(upstream_model)
+    servers = {"work": [(0.05, 0.2)], "workers": (1, 8), "rate": 28}
+    trained = train(servers)
     means = dict(trained.results[["policy", "mean"]].values)
     assert means["learned"] < 0.92 * means["greedy"]
     for rate in (28, 45):
         assert (
-            live(upstream_model, trained.policy, rate=rate)[0]
-            < live(upstream_model, "least_conn", rate=rate)[0]
+            live(servers, trained.policy, rate=rate)[0] < live(servers, "least_conn", rate=rate)[0]
         )
 
 
 def test_a_server_that_fails_fast_attracts_nothing(train):
-    upstream_model = {"work": [(0.05, 0.1)], "workers": (8, 8), "rate": 12, "fails": 0.3}
-    assert (
-        live(upstream_model, train(upstream_model).policy)[1]
-        < 0.1 * live(upstream_model, "least_conn")[1]
-    )
+    servers = {"work": [(0.05, 0.1)], "workers": (8, 8), "rate": 12, "fails": 0.3}
+    assert live(servers, train(servers).policy)[1] < 0.1 * live(servers, "least_conn")[1]
 
 
-def test_on_like_servers_it_recommends_the_stock_directive(train, tmp_path):
+def test_on_like_servers_it_recommends_least_conn_with_its_guard(train, tmp_path):
     trained = train({"work": [(0.1, 0.1)], "workers": (3, 3), "rate": 35})
-    assert trained.recommended == trained.stock == "least_conn"
-    written = harvest.nginx.export(trained.policy, conf=tmp_path / "conf", out=tmp_path / "out")
-    assert "least_conn;" in written["block"]
+    assert (trained.recommended, trained.stock) == ("guarded_least_conn", "least_conn")
+    files = {"conf": tmp_path / "conf", "out": tmp_path / "out"}
+    assert harvest.nginx.export(trained.policy, **files)["method"] == "lua"
+    assert "least_conn;" in harvest.nginx.export(trained.policy, **files, lua=False)["block"]
+
+
+def test_on_like_servers_nothing_beats_a_running_least_conn(train):
+    servers = {"work": [(0.1, 0.1)], "workers": (3, 3), "rate": 35, "policy": "least_conn"}
+    trained = train(servers, block="least_conn;")
+    assert (trained.recommended, trained.policy) == (None, None)
+    assert trained.candidate.servers == tuple(SERVERS)
 
 
 def test_a_server_that_the_log_never_shows_leaves_nothing_supported(train):
-    upstream_model = {"work": [(0.05, 0.1)], "workers": (3, 3), "rate": 35}
-    trained = train(upstream_model, keep=1200, block="ip_hash; server 192.0.2.3:80;")
-    assert (trained.recommended, trained.policy.is_stock) == (None, True)
-    assert any("hashes on $remote_addr" in note for note in trained.validation.notes)
+    servers = {"work": [(0.05, 0.1)], "workers": (3, 3), "rate": 35}
+    trained = train(servers, keep=1200, block="random; server 192.0.2.3:80;")
+    assert (trained.recommended, trained.policy) == (None, None)
 
 
 def test_too_short_a_log_and_a_bad_share_are_refused(train):
-    upstream_model = {"work": [(0.1, 0.1)], "workers": (3, 3), "rate": 35}
+    servers = {"work": [(0.1, 0.1)], "workers": (3, 3), "rate": 35}
     with pytest.raises(InputError, match="500 decisions"):
-        train(upstream_model, keep=500)
+        train(servers, keep=500)
     with pytest.raises(InputError, match="--explore"):
-        train(upstream_model, explore=2)
+        train(servers, explore=2)

@@ -11,6 +11,7 @@ from harvest.bandits import propensities
 from harvest.bandits.decisions import Decisions
 from harvest.bandits.propensities import Propensities
 
+SERVER_ERROR = 500
 NOT_COIN_FLIPS = {
     "round_robin": "Round robin takes turns",
     "least_conn": "least_conn follows the open connections",

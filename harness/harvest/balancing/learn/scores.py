@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harvest.balancing.estimate.baseline import FAILURE_COST
 from harvest.balancing.fit.posterior import Posterior
 from harvest.balancing.fit.upstream_model import UpstreamModel
 from harvest.balancing.policy.format import (
@@ -23,8 +24,6 @@ from harvest.bandits import vowpal
 from harvest.core.arrays import Floats
 from harvest.core.policy_file import Lowest
 
-# A failure costs as much as this many requests of average latency.
-FAILURE_COST = 50
 # Times `failing` to the fourth: nothing for a stray error, and prohibitive for a run of them.
 FAILING_COST = 400
 # The log may correct a modelled curve by at most this factor, either way.

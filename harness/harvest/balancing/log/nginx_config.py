@@ -136,13 +136,6 @@ class NginxConfig:
             yield directive
 
 
-def drops_hashing(upstream: Upstream) -> str:
-    return (
-        f"The upstream {upstream.name} hashes on {upstream.hash_key}. Any other policy ends that, "
-        "so check that no session or cache needs a client to stay on one server."
-    )
-
-
 def lua_folder_beside(include: Path) -> Path:
     """The folder where the Lua balancer of an include keeps its code and policies."""
     return include.resolve().with_name(f"{include.stem}-lua")

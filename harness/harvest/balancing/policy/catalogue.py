@@ -64,6 +64,11 @@ def random_weights(every: int, spread: float) -> BalancingPolicy:
     return BalancingPolicy(score=(ServerTerm(weight=1),), rule=rule)
 
 
+def needs_guard(policy: BalancingPolicy) -> bool:
+    """Return whether a policy follows load, and pays no heed to failures."""
+    return policy.reads("connections") and not policy.reads("failing")
+
+
 def guarded(policy: BalancingPolicy) -> BalancingPolicy:
     """Return a well-known policy with a guard against a server that fails at once.
 
@@ -72,7 +77,7 @@ def guarded(policy: BalancingPolicy) -> BalancingPolicy:
     tried about every two seconds, and is back as soon as it answers. A policy that ignores load,
     or already minds failures, is returned as it is.
     """
-    if not policy.reads("connections") or policy.reads("failing"):
+    if not needs_guard(policy):
         return policy
     # A penalty that grew smoothly would never be quite 0 after one error, and would break ties
     # between healthy servers for ever. Terms are summed in order, so adding ROUNDER and taking it

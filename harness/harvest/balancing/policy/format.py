@@ -132,7 +132,8 @@ class BalancingPolicy(PolicyFile):
     @property
     def is_stock(self) -> bool:
         """Whether `stock` is this very policy, and not its nearest."""
-        return self.stock is not None and not self.requests and not self.explore
+        needs_lua = self.requests or self.explore or self.reads("failing")
+        return self.stock is not None and not needs_lua
 
     def reads(self, *features: BalancingFeature) -> bool:
         """Whether the score uses any of these features."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from harvest.balancing.policy import catalogue
-from harvest.balancing.policy.format import BalancingPolicy, Stock
+from harvest.balancing.policy.format import BalancingPolicy, Stock, StockMethod
 from harvest.core.errors import InputError
 from harvest.core.specs import find_name, parse_weights, policy_file
 
@@ -19,7 +19,20 @@ BALANCERS = {
 }
 # `only:ADDR` sends every request to one server.
 ONLY = "only"
-CHOICES = f"{', '.join(BALANCERS)}, only:ADDR, random:ADDR=3,ADDR=1"
+# Before the name of a stock method that follows load, this asks for that method in the Lua
+# balancer, where it has a guard against failing servers.
+GUARDED = "guarded_"
+GUARDED_NAMES = tuple(GUARDED + name for name in ("least_conn", "random_two", "least_time"))
+DEFAULT_SPECS = (
+    "round_robin",
+    "random",
+    "least_conn",
+    "guarded_least_conn",
+    "random_two",
+    "least_time",
+    "peak_ewma",
+)
+CHOICES = f"{', '.join([*BALANCERS, *GUARDED_NAMES])}, only:ADDR, random:ADDR=3,ADDR=1"
 
 
 class ResolvedSpec(NamedTuple):
@@ -32,7 +45,16 @@ class ResolvedSpec(NamedTuple):
 def spec_name(spec: str) -> str | None:
     """Return the name of the well-known policy in a SPEC, or None if the SPEC is a file."""
     name = spec.partition(":")[0]
-    return name if name in BALANCERS or name == ONLY else None
+    return name if name in (*BALANCERS, *GUARDED_NAMES, ONLY) else None
+
+
+def is_stock_spec(spec: str, running_method: str) -> bool:
+    """Return whether a named policy is exported as a stock directive, and so without Lua."""
+    name = spec_name(spec)
+    if name == "least_time":
+        # Only Nginx 1.31 and later have it, and an Nginx shows that by using it.
+        return running_method == name
+    return name in (*get_args(StockMethod), ONLY)
 
 
 def balancing_spec(spec: str, weights: Mapping[str, float]) -> ResolvedSpec:
@@ -45,8 +67,13 @@ def balancing_spec(spec: str, weights: Mapping[str, float]) -> ResolvedSpec:
     if not active:
         raise InputError(f"The policy {spec!r} drains every server. Leave one a weight above 0.")
     drained = set(weights) - set(active)
-    build = catalogue.weighted_random if name == ONLY else BALANCERS[name]
-    return ResolvedSpec(catalogue.draining(build(active), drained), drained)
+    if name == ONLY:
+        policy = catalogue.weighted_random(active)
+    elif name in GUARDED_NAMES:
+        policy = catalogue.guarded(BALANCERS[name.removeprefix(GUARDED)](active))
+    else:
+        policy = BALANCERS[name](active)
+    return ResolvedSpec(catalogue.draining(policy, drained), drained)
 
 
 def lua_policy(spec: str, weights: Mapping[str, float]) -> BalancingPolicy:

@@ -1,66 +1,70 @@
-"""Lays out what training a balancer found."""
+"""Lays out what training a balancer found, with the finding first."""
 
-import re
-from dataclasses import replace
+import shlex
 from pathlib import Path
 
 from harvest.balancing.learn.training import LEARNED, Training
-from harvest.report.evaluation import evaluation_tables
+from harvest.balancing.policy.format import BalancingPolicy, RequestType
+from harvest.balancing.report.advice import cautions, headline, readable, without_weights
+from harvest.balancing.report.evaluation import latency_table, shown
+from harvest.report.evaluation import Column, grounds_table
 from harvest.report.findings import Table
 
-MOST_TYPES_SHOWN, MOST_SERVERS_SHOWN = 12, 6
+MOST_TYPES_SHOWN = 12
+MOST_SERVERS_SHOWN = 6
+POLICY = Column("Policy", lambda estimate: without_weights(estimate.policy), wordy=True)
 
 
 def training_tables(trained: Training, out: Path) -> list[Table]:
-    found, gain = trained.validation, trained.gain
-    short = [replace(e, policy=_short(e.policy)) for e in found.estimates]
-    scores, *notes = evaluation_tables(replace(found, estimates=short))
-    stock = (
-        trained.stock if trained.stock.count("=") <= MOST_SERVERS_SHOWN else _short(trained.stock)
-    )
-    saves = gain and f"{gain.value:.1%} ({gain.low:.1%} to {gain.high:.1%})"
-    if trained.recommended == LEARNED:
-        advice = [
-            f"Recommended: the learned policy. Against the best stock setting, {stock}, "
-            + (f"it saves {saves}." if saves else "it alone keeps up."),
-            f"Wrote {out}. `harvest nginx export` makes config of it; add --stock for no Lua.",
-        ]
-    elif not trained.recommended:
-        advice = [
-            "The log supports no recommendation, for the reasons below.",
-            f"Wrote plain least_conn to {out}. It uses every server, so its log may settle this.",
-        ]
-    else:
-        doubt = "" if short[0].verdict == "supported" else ", but the log does not support that"
-        advice = [
-            f"Nothing learned clearly beats stock Nginx on this log. Recommended: {stock}."
-            + (f" The learned policy would save {saves}{doubt}." if saves else ""),
-            f"Wrote that to {out}. `harvest nginx export` makes an upstream block of it.",
-        ]
+    """Return the finding, the figures on the held-out requests, and what was learned."""
+    found = trained.validation
     facts = found.facts
     title = (
         f"Latency in seconds of upstream {facts['upstream']}: learned on {facts['trained_on']:,} "
-        f"decisions, replayed on the next {facts['decisions']:,}"
+        f"requests, replayed on the next {facts['decisions']:,}"
     )
-    return [replace(scores, title=title, notes=advice), *_work_tables(trained), *notes]
+    estimates = shown(found)
+    tables = [_finding(trained, out), latency_table(title, found, estimates, POLICY)]
+    if trained.policy and trained.policy.requests:
+        tables.append(_work_table(trained.policy))
+    tables.append(grounds_table(estimates, found.notes))
+    return tables
 
 
-def _short(spec: str) -> str:
-    return re.sub(":.*", ", weighted", spec)
-
-
-def _work_tables(trained: Training) -> list[Table]:
-    kinds, servers = (
-        trained.policy.requests or (),
-        (trained.policy.servers or ())[:MOST_SERVERS_SHOWN],
+def _finding(trained: Training, out: Path) -> Table:
+    found = trained.validation
+    is_learned = trained.candidate_name == LEARNED
+    title = headline(
+        found, "the learned policy" if is_learned else readable(trained.candidate_name)
     )
+    if trained.policy is None:
+        return Table(title, [], [], ["No file was written.", *cautions(found)])
+
+    command = f"harvest nginx export {shlex.quote(str(out))} --conf CONF --out INCLUDE"
+    if found.facts.get("stickiness"):
+        command += " --drop-stickiness"
+    notes = [f"Wrote {out}. To use it: {command}"]
+    if not is_learned:
+        notes.append("Nothing that was learned clearly beats this setting.")
+    elif gain := trained.gain:
+        notes.append(
+            f"It saves {gain.value:.1%} ({gain.low:.1%} to {gain.high:.1%}) against the best stock "
+            "setting, which `export --stock` writes."
+        )
+    return Table(title, [], [], notes + cautions(found))
+
+
+def _work_table(policy: BalancingPolicy) -> Table:
+    assert policy.requests and policy.servers
+    servers = policy.servers[:MOST_SERVERS_SHOWN]
+    *named, others = policy.requests
     rows = [
-        [
-            " ".join(
-                [kind.route or "any other", *(f"{k}={v}" for k, v in (kind.when or {}).items())]
-            ),
-            *(f"{kind.work.get(server, 0):.3f}" for server in servers),
-        ]
-        for kind in (*kinds[:-1][:MOST_TYPES_SHOWN], *kinds[-1:])
+        [_describe(kind), *(f"{kind.work.get(server, 0):.3f}" for server in servers)]
+        for kind in [*named[:MOST_TYPES_SHOWN], others]
     ]
-    return [Table("Seconds of work on an idle server", ["Request", *servers], rows)] if rows else []
+    return Table("Seconds of work on an idle server", ["Request", *servers], rows)
+
+
+def _describe(kind: RequestType) -> str:
+    values = [f"{variable}={value}" for variable, value in (kind.when or {}).items()]
+    return " ".join([kind.route or "any other", *values])

@@ -43,10 +43,10 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
             truth.read_deployment(rounds.find_deployment(folder, "logs", name))
         )
         (folder / f"{name}-training.json").write_text(json.dumps(trained.summary(), indent=2))
-        learned[name] = trained.policy
+        learned[name] = trained.candidate
         contests.append(
             {f"{name}-{rival}": Deployment(scenario, rival, seeds[name]) for rival in RIVALS}
-            | {f"{name}-{LEARNED}": Deployment(scenario, trained.policy, seeds[name])}
+            | {f"{name}-{LEARNED}": Deployment(scenario, trained.candidate, seeds[name])}
         )
     rounds.measure_in_rounds(testbed, folder, "round", contests, "Balancing")
 
@@ -67,10 +67,8 @@ def analyse(folder: Path, quick: bool) -> Findings:
             policy: truth.requests_of(place, scenario.warmup)["latency"].to_numpy()
             for policy, place in places.items()
         }
-        trained = (
-            json.loads((folder / f"{name}-training.json").read_text())["recommended"]
-            or "least_conn"
-        )
+        training = json.loads((folder / f"{name}-training.json").read_text())
+        trained = training.get("candidate") or training["recommended"] or "least_conn"
         rows += [
             {"scenario": name, "policy": policy, "trained": trained if policy == LEARNED else None}
             | truth.online_cells(place, scenario.warmup)

@@ -60,7 +60,7 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
     scenario = settings.scenario()
     calm = settings.model_copy(update={"slows_at": 3600, "seconds": settings.window}).scenario()
     measure(testbed, folder / "first", {"log": Deployment(calm, "random", seed)}, "Drift: logging")
-    first = train_balancer(truth.read_deployment(folder / "first/log"), EXPLORE).policy
+    first = train_balancer(truth.read_deployment(folder / "first/log"), EXPLORE).candidate
 
     swapping = scenario.model_copy(update={"nginx": Proxy(swaps=True)})
     deployments = {
@@ -91,14 +91,14 @@ def _retrain(folder: Path, settings: Settings, ended: threading.Event) -> list[d
             arrival = whole.decisions["arrival"].to_numpy()
             older = (arrival < arrival.max() - 1000 * settings.window).mean()
             trained = train_balancer(whole.split(float(older))[1], EXPLORE)
-            swap(LuaFolder(folder), "group0", trained.policy)
+            swap(LuaFolder(folder), "group0", trained.candidate)
         except HarvestError:
             # The run may end in the middle of a round.
             if not ended.wait(5):
                 raise
         else:
             second = time.time() - arrival.min() / 1000
-            swaps.append({"second": second, "deployed": trained.recommended})
+            swaps.append({"second": second, "deployed": trained.candidate_name})
     return swaps
 
 

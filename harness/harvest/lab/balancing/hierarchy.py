@@ -58,7 +58,7 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
     measure(testbed, folder / "logs", logging, "Hierarchy: logging")
     learned: dict[str, BalancingPolicy] = {}
     for name in ("tree", "flat", *CLUSTERS):
-        learned[name] = train_balancer(truth.read_deployment(folder / "logs" / name)).policy
+        learned[name] = train_balancer(truth.read_deployment(folder / "logs" / name)).candidate
         learned[name].save(folder / f"{name}.json")
 
     scenario = _scenario(QUICK_SECONDS if options.quick else ONLINE_SECONDS)
