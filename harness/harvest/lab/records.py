@@ -1,6 +1,7 @@
 """How the suites' typed records become files, rows of a summary, and cells of a table."""
 
 import json
+import math
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -79,3 +80,10 @@ def in_percent(interval: Interval | None) -> Interval | None:
     if interval is None:
         return None
     return Interval(100 * interval.value, 100 * interval.low, 100 * interval.high)
+
+
+def finite(value: float | None) -> float | None:
+    """Return the value, or None for an infinite or undefined one, which JSON cannot hold."""
+    if value is None or not math.isfinite(value):
+        return None
+    return value

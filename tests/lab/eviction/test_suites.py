@@ -9,7 +9,8 @@ import harvest
 from harvest.eviction.trace.readers import read_trace
 from harvest.eviction.trace.requests import READ, REMOVE, SET_TTL, UNFILLED, WRITE
 from harvest.lab.eviction.deployments import Deployment, hit_rates, measure
-from harvest.lab.eviction.traffic import WORKLOADS, Traffic, traffic_of
+from harvest.lab.eviction.traffic import Traffic, traffic_of
+from harvest.lab.eviction.workloads import WORKLOADS
 
 
 def test_a_quick_run_learns_from_a_log_and_replay_is_near_online(tmp_path):

@@ -1,160 +1,211 @@
 """Logs each scenario under one policy, estimates the others, and deploys them to see."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from harvest.balancing.estimate.study import Study
+from harvest.core.arrays import Floats
 from harvest.core.progress import task
 from harvest.lab import checks
-from harvest.lab.balancing import truth
+from harvest.lab.balancing import rounds
 from harvest.lab.balancing.deployments import Deployment
-from harvest.lab.balancing.rounds import (
-    choose_scenarios,
-    find_deployment,
-    measure_in_rounds,
-    stored_scenarios,
-)
+from harvest.lab.balancing.scenario import Scenario
+from harvest.lab.balancing.truth import Comparison, Online, compare, read_deployment
+from harvest.lab.records import Row, as_row
 from harvest.lab.runtime.testbed import Testbed
 from harvest.lab.suite import LiveSuite, Options
 from harvest.report import plots
 from harvest.report.findings import Check, Findings, Plot, Table
-from harvest.report.numbers import number
 
 ESTIMATORS = ("replay", "ips", "snips", "dm", "dr", "sequence_is", "sequence_dr")
+PLOTTED = ("replay", "ips", "sequence_is")
 QUICK_SECONDS = 10
 # A policy that fails more than this has no latency worth predicting.
 FAILING = 0.05
+# A supported answer is plainly wrong if it is this far off, and its interval misses the truth.
+GROSS_ERROR = 0.25
+# A recommendation is good if its latency is at most this many times the best.
+NEAR_BEST = 1.05
+
+
+@dataclass(frozen=True)
+class Case:
+    """One policy in one scenario: what it did, and what each estimator said it would."""
+
+    scenario: str
+    recommended: bool
+    online: Online
+    estimates: Mapping[str, Comparison]
+
+    @property
+    def replay(self) -> Comparison:
+        """The answer of the estimator that Harvest recommends by."""
+        return self.estimates["replay"]
+
+    @property
+    def stable(self) -> bool:
+        """Whether the policy served its load, so that its latency means something."""
+        return not self.online.overloaded and self.online.error_rate <= FAILING
+
+    def rows(self) -> list[Row]:
+        """Return a row of the summary for each estimator."""
+        context = {"scenario": self.scenario, "recommended": self.recommended}
+        return [context | as_row(estimate) for estimate in self.estimates.values()]
 
 
 def run(testbed: Testbed, folder: Path, options: Options) -> None:
-    scenarios = choose_scenarios(folder, options, QUICK_SECONDS)
+    """Run each scenario's logging policy and its other policies, on the same requests."""
+    scenarios = rounds.choose_scenarios(folder, options, QUICK_SECONDS)
     # No estimate steers a deployment, so the log and the truth can be taken side by side.
-    deployments = [
-        {f"{name}-{place or 'log'}": Deployment(scenario, spec, 1000 * options.seed + index)}
-        for index, (name, scenario) in enumerate(scenarios.items())
-        for place, spec in enumerate([scenario.logging, *scenario.policies])
-    ]
-    measure_in_rounds(testbed, folder, "round", deployments, "Accuracy")
+    groups = []
+    for index, (name, scenario) in enumerate(scenarios.items()):
+        seed = 1000 * options.seed + index
+        groups.append({f"{name}-log": Deployment(scenario, scenario.logging, seed)})
+        for number, spec in enumerate(scenario.policies, start=1):
+            groups.append({f"{name}-{number}": Deployment(scenario, spec, seed)})
+    rounds.measure_in_rounds(testbed, folder, "round", groups, "Accuracy")
 
 
 def analyse(folder: Path, quick: bool) -> Findings:
-    scenarios = stored_scenarios(folder)
-    rows = list[dict[str, Any]]()
+    """Run every estimator on each log, and score it against the deployments."""
+    scenarios = rounds.stored_scenarios(folder)
+    cases = []
     with task("Accuracy: estimating") as advance:
-        for done, (name, scenario) in enumerate(scenarios.items()):
-            log = truth.read_deployment(find_deployment(folder, "round", f"{name}-log"))
-            found = Study(log, warmup=scenario.warmup).evaluate(scenario.policies, ESTIMATORS)
-            for place, spec in enumerate(scenario.policies, start=1):
-                online = truth.online_cells(
-                    find_deployment(folder, "round", f"{name}-{place}"), scenario.warmup
-                )
-                estimates = [estimate for estimate in found.estimates if estimate.policy == spec]
-                context = {"scenario": name, "recommended": spec == found.recommended}
-                rows += [context | row for row in truth.compared(estimates, online)]
-            advance((done + 1) / len(scenarios))
+        for done, (name, scenario) in enumerate(scenarios.items(), start=1):
+            cases += _cases(folder, name, scenario)
+            advance(done / len(scenarios))
 
-    frame = pd.DataFrame(rows).astype(dict.fromkeys(["mean", "low", "high", "p99"], float))
-    frame["healthy"] = ~frame["online_overloaded"] & (frame["online_error_rate"] <= FAILING)
-    frame["error"] = (frame["mean"] / frame["online"] - 1).abs()
-    frame["covered"] = (frame["low"] <= frame["online"]) & (
-        frame["online"] <= frame["high"].fillna(np.inf)
-    )
-    points = {
-        by: frame[frame["healthy"] & (frame["estimator"] == by)][["online", "mean"]]
-        .dropna()
-        .to_numpy()
-        for by in ("replay", "ips", "sequence_is")
-    }
-    answered = checks.above(
-        "Replay gave a figure for some policy (count)", len(points["replay"]), 0
+    stable = [case for case in cases if case.stable]
+    points = {estimator: _points(stable, estimator) for estimator in PLOTTED}
+    found = [checks.above("Replay gave a figure for some policy (count)", len(points["replay"]), 0)]
+    if stable and not quick:
+        found += _accuracy_checks(cases, stable)
+    plot = Plot(
+        "accuracy",
+        "Each point is a policy in a scenario. A perfect estimator lies on the diagonal.",
+        partial(plots.against_truth, points=points),
     )
     return Findings(
         "Estimators against ground truth",
-        rows,
-        [_policies_table(rows), _errors_table(frame, quick)],
-        [answered] if quick else [answered, *_checks(frame[frame["estimator"] == "replay"])],
-        [
-            Plot(
-                "accuracy",
-                "Each point is a policy in a scenario. A perfect estimator lies on the diagonal.",
-                partial(plots.against_truth, points=points),
-            )
-        ],
+        [row for case in cases for row in case.rows()],
+        [_policies_table(cases), _errors_table(stable, quick)],
+        found,
+        [plot],
     )
 
 
-def _checks(replay: pd.DataFrame) -> list[Check]:
-    """The bounds that the estimator is held to. A missing figure counts as an error of 100%."""
-    healthy = replay[replay["healthy"]]
-    if healthy.empty:
-        return []
-    error, tail = (
-        healthy["error"].fillna(1),
-        (healthy["p99"] / healthy["online_p99"] - 1).abs().fillna(1),
-    )
-    sure = healthy[healthy["verdict"] == "supported"]
-    width = ((sure["high"] - sure["low"]) / 2 / sure["online"]).median() if len(sure) else 1
-    wrong = (~sure["covered"] & (sure["error"] > 0.25)).sum() + (
-        (replay["online_overloaded"] & (replay["verdict"] == "supported"))
-        | (replay["recommended"] & ~replay["healthy"])
-    ).sum()
-    best = healthy.groupby("scenario")["online"].transform("min")
-    good_picks = (healthy["recommended"] & (healthy["online"] <= 1.05 * best)).sum()
+def _cases(folder: Path, name: str, scenario: Scenario) -> list[Case]:
+    log = read_deployment(rounds.find_deployment(folder, "round", f"{name}-log"))
+    evaluation = Study(log, warmup=scenario.warmup).evaluate(scenario.policies, ESTIMATORS)
+    cases = []
+    for number, spec in enumerate(scenario.policies, start=1):
+        place = rounds.find_deployment(folder, "round", f"{name}-{number}")
+        online = Online.read(place, scenario.warmup)
+        recommended = spec == evaluation.recommended
+        cases.append(Case(name, recommended, online, compare(evaluation, spec, online)))
+    return cases
+
+
+def _answers(cases: Sequence[Case], estimator: str) -> list[Comparison]:
+    """Return those of an estimator's answers that have a figure."""
+    estimates = [case.estimates[estimator] for case in cases]
+    return [estimate for estimate in estimates if estimate.mean is not None]
+
+
+def _points(cases: Sequence[Case], estimator: str) -> Floats:
+    pairs = [(answer.online.mean.value, answer.mean) for answer in _answers(cases, estimator)]
+    return np.array(pairs, float).reshape(-1, 2)
+
+
+def _relative_error(estimate: float | None, truth: float) -> float:
+    """A missing figure counts as an error of 100%."""
+    return 1 if estimate is None else abs(estimate / truth - 1)
+
+
+def _accuracy_checks(cases: Sequence[Case], stable: Sequence[Case]) -> list[Check]:
+    """Hold replay to its bounds."""
+    errors = [_relative_error(case.replay.mean, case.online.mean.value) for case in stable]
+    p99_errors = [_relative_error(case.replay.p99, case.online.p99.value) for case in stable]
+    supported = [case.replay for case in stable if case.replay.verdict == "supported"]
+    coverage = sum(answer.covers_truth for answer in supported) / max(len(supported), 1)
+    half_widths = [
+        (answer.high - answer.low) / 2 / answer.online.mean.value
+        for answer in supported
+        if answer.low is not None and answer.high is not None
+    ]
     return [
-        checks.at_most("Median error of the mean is at most 2.5%", error.median(), 0.025),
-        checks.at_most("Its 90th percentile is at most 12%", error.quantile(0.9), 0.12),
-        checks.at_most("Median error of p99 is at most 6%", tail.median(), 0.06),
-        checks.at_least("At least 70% of answers are supported", len(sure) / len(healthy), 0.7),
-        checks.at_least(
-            "Their intervals cover 90% of truths", sure["covered"].sum() / max(len(sure), 1), 0.9
+        checks.at_most("Median error of the mean is at most 2.5%", np.median(errors), 0.025),
+        checks.at_most("Its 90th percentile is at most 12%", np.quantile(errors, 0.9), 0.12),
+        checks.at_most("Median error of p99 is at most 6%", np.median(p99_errors), 0.06),
+        checks.at_least("At least 70% of answers are supported", len(supported) / len(stable), 0.7),
+        checks.at_least("Their intervals cover 90% of truths", coverage, 0.9),
+        checks.at_most(
+            "Their median half-width is at most 8%", np.median(half_widths or [1]), 0.08
         ),
-        checks.at_most("Their median half-width is at most 8%", width, 0.08),
-        checks.at_most("No confident answer or recommendation is wrong", wrong, 0),
+        checks.at_most(
+            "No confident answer or recommendation is wrong", sum(map(_is_wrong, cases)), 0
+        ),
         checks.at_least(
-            "75% of recommendations are within 5% of the best",
-            good_picks / healthy["scenario"].nunique(),
-            0.75,
+            "75% of recommendations are within 5% of the best", _good_picks(stable), 0.75
         ),
     ]
 
 
-def _policies_table(rows: list[dict[str, Any]]) -> Table:
+def _is_wrong(case: Case) -> bool:
+    """Tell whether replay vouched for a figure, or a policy, that the deployment refuted."""
+    supported = case.replay.verdict == "supported"
+    if case.stable:
+        return supported and not case.replay.covers_truth and (case.replay.error or 0) > GROSS_ERROR
+    return case.recommended or (supported and case.online.overloaded)
+
+
+def _good_picks(stable: Sequence[Case]) -> float:
+    """Return the share of scenarios whose recommended policy was near the best online."""
+    scenarios = {case.scenario for case in stable}
+    good = 0
+    for name in scenarios:
+        own = [case for case in stable if case.scenario == name]
+        enough = NEAR_BEST * min(case.online.mean.value for case in own)
+        good += sum(case.recommended and case.online.mean.value <= enough for case in own)
+    return good / len(scenarios)
+
+
+def _policies_table(cases: Sequence[Case]) -> Table:
     cells = []
-    for first in range(0, len(rows), len(ESTIMATORS)):
-        by = dict(zip(ESTIMATORS, rows[first : first + len(ESTIMATORS)], strict=True))
-        replay, shown = by["replay"], [truth.mean_text(row) for row in by.values()]
-        shown[0] += "*" if replay["verdict"] == "extrapolated" else " "
-        cells.append(
-            [f"{replay['scenario']}: {replay['policy']}", truth.online_text(replay), *shown]
-        )
-    header = [
-        "Scenario and policy",
-        "Online",
-        *(name.replace("sequence_", "seq ") for name in ESTIMATORS),
-    ]
-    return Table("Mean latency in seconds", header, cells, ["* Extrapolated. – Cannot be known."])
+    for case in cases:
+        mark = "*" if case.replay.verdict == "extrapolated" else " "
+        others = [case.estimates[name].mean_text for name in ESTIMATORS[1:]]
+        label = f"{case.scenario}: {case.replay.policy}"
+        cells.append([label, case.online.mean_text, case.replay.mean_text + mark, *others])
+    headings = [name.replace("sequence_", "seq ") for name in ESTIMATORS]
+    return Table(
+        "Mean latency in seconds",
+        ["Scenario and policy", "Online", *headings],
+        cells,
+        ["* Extrapolated. – Cannot be known."],
+    )
 
 
-def _errors_table(frame: pd.DataFrame, quick: bool) -> Table:
+def _errors_table(stable: Sequence[Case], quick: bool) -> Table:
     cells = []
     for name in ESTIMATORS:
-        asked = frame[frame["healthy"] & (frame["estimator"] == name)]
-        given = asked.dropna(subset="mean")
-        shares = given["error"].median(), given["error"].quantile(0.9), given["covered"].mean()
-        cells.append(
-            [
-                name,
-                f"{len(given)} of {len(asked)}",
-                *(number(float(share), ".1%") for share in shares),
-            ]
-        )
-    header = ["Estimator", "Answered", "Median error", "90th percentile", "Truth in interval"]
+        answers = _answers(stable, name)
+        shares = ["–"] * 3
+        if answers:
+            errors = [answer.error or 0 for answer in answers]
+            coverage = np.mean([answer.covers_truth for answer in answers])
+            figures = [np.median(errors), np.quantile(errors, 0.9), coverage]
+            shares = [f"{figure:.1%}" for figure in figures]
+        cells.append([name, f"{len(answers)} of {len(stable)}", *shares])
     return Table(
-        "Error of the mean, for policies that were stable", header, cells, [checks.QUICK] * quick
+        "Error of the mean, for policies that were stable",
+        ["Estimator", "Answered", "Median error", "90th percentile", "Truth in interval"],
+        cells,
+        checks.quick_notes(quick),
     )
 
 

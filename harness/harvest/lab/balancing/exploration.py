@@ -1,17 +1,21 @@
 """Three logs of servers that collapse past a knee. Which of them can see the collapse coming?"""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from harvest.balancing.estimate.study import Study
 from harvest.balancing.fit.incidents import scheduled
 from harvest.balancing.log.faults import read_faults
 from harvest.balancing.policy import catalogue
 from harvest.lab import checks
-from harvest.lab.balancing import truth
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import Faults, Scenario, load_scenario
+from harvest.lab.balancing.truth import Comparison, Online, compare, read_deployment
+from harvest.lab.records import Row, as_row, load_settings, save_settings
 from harvest.lab.runtime.testbed import Testbed
 from harvest.lab.suite import LiveSuite, Options
 from harvest.report import plots
@@ -24,119 +28,142 @@ FAULTS = Faults(every=4, seconds=1.1, kinds=("pause", "stop", "pause", "slow"), 
 QUICK_SECONDS = 16
 # Servers shed load at last, so a collapse may show as a mean this many times the logged one.
 COLLAPSE = 5
+# A figure for the collapse must be this near the truth.
+TOLERANCE = 0.12
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What one log shows. `policies` has, for each policy in turn, every estimator's answer.
+
+    `loads` are the connections that each request found open on server 1.
+    """
+
+    logged_mean: float
+    loads: np.ndarray
+    policies: Sequence[Mapping[str, Comparison]]
+
+    @property
+    def replays(self) -> list[Comparison]:
+        """Replay's answer for each policy."""
+        return [estimates["replay"] for estimates in self.policies]
 
 
 def run(testbed: Testbed, folder: Path, options: Options) -> None:
-    # With max_fails, a stop would also keep a server out long after it is back.
+    """Take the three logs, and deploy the scenario's policies, all on the same requests."""
     scenario = load_scenario("collapse")
-    changes = {"nginx": scenario.nginx.model_copy(update={"max_fails": 0})}
-    scenario = scenario.model_copy(
-        update=changes | {"seconds": QUICK_SECONDS if options.quick else scenario.seconds}
-    )
-    (folder / "settings.json").write_text(scenario.model_dump_json(indent=2))
+    # With max_fails, a stop would also keep a server out long after it is back.
+    proxy = scenario.nginx.model_copy(update={"max_fails": 0})
+    seconds = QUICK_SECONDS if options.quick else scenario.seconds
+    scenario = scenario.model_copy(update={"nginx": proxy, "seconds": seconds})
+    save_settings(folder, scenario)
+
+    faulty = scenario.model_copy(update={"faults": FAULTS})
     deployments = {
         "random": Deployment(scenario, "random", options.seed),
         "weights": Deployment(scenario, WEIGHTS, options.seed),
-        "faults": Deployment(
-            scenario.model_copy(update={"faults": FAULTS}), "random", options.seed
-        ),
-    } | {
-        f"online-{n}": Deployment(scenario, spec, options.seed)
-        for n, spec in enumerate(scenario.policies)
+        "faults": Deployment(faulty, "random", options.seed),
     }
+    for number, spec in enumerate(scenario.policies):
+        deployments[f"online-{number}"] = Deployment(scenario, spec, options.seed)
     measure(testbed, folder / "deployments", deployments, "Exploration")
 
 
 def analyse(folder: Path, quick: bool) -> Findings:
-    scenario = Scenario.model_validate_json((folder / "settings.json").read_bytes())
-    rows, loads, logged = list[dict[str, Any]](), {}, {}
-    for name, label in LOGS.items():
-        place = folder / "deployments" / name
-        log = truth.read_deployment(place)
-        injected = (
-            scheduled(read_faults(place / "faults.csv", log.servers), log)
-            if name == "faults"
-            else None
-        )
-        found = Study(log, injected=injected).evaluate(scenario.policies, ESTIMATORS)
-        loads[label], logged[name] = log.connections[:, 0], found.facts["logged_mean"]
-        for number, spec in enumerate(scenario.policies):
-            online = truth.online_cells(folder / "deployments" / f"online-{number}", 0)
-            estimates = [estimate for estimate in found.estimates if estimate.policy == spec]
-            rows += [
-                {"log": name, "logged_mean": logged[name]} | row
-                for row in truth.compared(estimates, online)
-            ]
+    """Estimate the policies from each log, and set the estimates beside the deployments."""
+    scenario = load_settings(folder, Scenario)
+    deployments = folder / "deployments"
+    online = {
+        spec: Online.read(deployments / f"online-{number}")
+        for number, spec in enumerate(scenario.policies)
+    }
+    logs = {name: _predict(deployments / name, online) for name in LOGS}
 
-    cells = [
-        [
-            LOGS[by[0]["log"]],
-            by[0]["policy"],
-            truth.online_text(by[0]),
-            by[0]["verdict"],
-            *map(truth.mean_text, by),
-        ]
-        for by in (
-            rows[first : first + len(ESTIMATORS)] for first in range(0, len(rows), len(ESTIMATORS))
-        )
-    ]
-    cost = ", ".join(f"{logged[name]:.3f} s under {label.lower()}" for name, label in LOGS.items())
-    notes = [f"What exploring cost: mean latency was {cost}.", *[checks.QUICK] * quick]
-    header = ["Log", "Policy", "Online", "Replay's verdict", *ESTIMATORS]
-    wider = (
-        max(loads[LOGS[name]].max() for name in ("weights", "faults")) - loads[LOGS["random"]].max()
+    highest = {name: log.loads.max() for name, log in logs.items()}
+    wider = max(highest["weights"], highest["faults"]) - highest["random"]
+    found = [checks.above("Exploration logs higher loads (open connections)", wider, 0)]
+    if not quick:
+        found += _accuracy_checks(logs)
+    loads = {LOGS[name]: log.loads for name, log in logs.items()}
+    plot = Plot(
+        "exploration",
+        f"Loads on server 1 in each log. Its knee is at {scenario.servers[0].knee}.",
+        partial(
+            plots.tails, values=loads, unit="Open connections", share="Requests that found more"
+        ),
     )
-    found_checks = [checks.above("Exploration logs higher loads (open connections)", wider, 0)]
-    return Findings(
-        "Exploration",
-        rows,
-        [Table("Mean latency in seconds, from each log", header, cells, notes, wordy=(0, 1, 3))],
-        found_checks if quick else found_checks + _checks(rows, logged["random"]),
-        [
-            Plot(
-                "exploration",
-                f"Loads on server 1 in each log. Its knee is at {scenario.servers[0].knee}.",
-                partial(
-                    plots.tails,
-                    values=loads,
-                    unit="Open connections",
-                    share="Requests that found more",
-                ),
-            )
-        ],
+    return Findings("Exploration", _rows(logs), [_table(logs, quick)], found, [plot])
+
+
+def _predict(folder: Path, online: Mapping[str, Online]) -> Predictions:
+    log = read_deployment(folder)
+    injected = None
+    if folder.name == "faults":
+        injected = scheduled(read_faults(folder / "faults.csv", log.servers), log)
+    evaluation = Study(log, injected=injected).evaluate(list(online), ESTIMATORS)
+    return Predictions(
+        logged_mean=evaluation.facts["logged_mean"],
+        loads=log.connections[:, 0],
+        policies=[compare(evaluation, spec, truth) for spec, truth in online.items()],
     )
 
 
-def _checks(rows: list[dict[str, Any]], usual: float) -> list[Check]:
-    replays = [row for row in rows if row["estimator"] == "replay"]
-    doomed = {row["log"]: row for row in replays if row["online_overloaded"]}
+def _rows(logs: Mapping[str, Predictions]) -> list[Row]:
+    rows = []
+    for name, log in logs.items():
+        context = {"log": name, "logged_mean": log.logged_mean}
+        for estimates in log.policies:
+            rows += [context | as_row(estimate) for estimate in estimates.values()]
+    return rows
 
-    def foresees(row: dict[str, Any]) -> bool:
-        return bool(row["verdict"] == "overloaded" or (row["mean"] or 0) > COLLAPSE * usual)
 
-    def gets_right(row: dict[str, Any]) -> bool:
-        return foresees(row) and (
-            row["mean"] is None or abs(row["mean"] / row["online"] - 1) < 0.12
-        )
+def _accuracy_checks(logs: Mapping[str, Predictions]) -> list[Check]:
+    collapsed_mean = COLLAPSE * logs["random"].logged_mean
 
-    def holds(name: str, fact: bool) -> Check:
-        return Check(name, float(fact), fact)
+    def foresees_collapse(replay: Comparison) -> bool:
+        return replay.verdict == "overloaded" or (replay.mean or 0) > collapsed_mean
 
-    if not doomed:
-        return [holds("A policy collapses online", False)]
+    def predicts(replay: Comparison) -> bool:
+        return bool(foresees_collapse(replay) and (replay.error or 0) < TOLERANCE)
+
+    collapse = {}
+    false_alarms = 0
+    for name, log in logs.items():
+        for replay in log.replays:
+            if replay.online.overloaded:
+                collapse[name] = replay
+            elif foresees_collapse(replay):
+                false_alarms += 1
+    if not collapse:
+        return [checks.holds("A policy collapses online", False)]
     return [
-        holds(
+        checks.holds(
             "The per-request log leaves the collapse extrapolated",
-            doomed["random"]["verdict"] == "extrapolated",
+            collapse["random"].verdict == "extrapolated",
         ),
-        holds("The log of random weights predicts it", gets_right(doomed["weights"])),
-        holds("The log of faults predicts it", gets_right(doomed["faults"])),
-        checks.at_most(
-            "No stable policy is predicted to collapse",
-            sum(foresees(row) for row in replays if not row["online_overloaded"]),
-            0,
-        ),
+        checks.holds("The log of random weights predicts it", predicts(collapse["weights"])),
+        checks.holds("The log of faults predicts it", predicts(collapse["faults"])),
+        checks.at_most("No stable policy is predicted to collapse", false_alarms, 0),
     ]
+
+
+def _table(logs: Mapping[str, Predictions], quick: bool) -> Table:
+    cells = []
+    for name, log in logs.items():
+        for estimates in log.policies:
+            replay = estimates["replay"]
+            means = [estimates[estimator].mean_text for estimator in ESTIMATORS]
+            cells.append(
+                [LOGS[name], replay.policy, replay.online.mean_text, replay.verdict, *means]
+            )
+    costs = [f"{log.logged_mean:.3f} s under {LOGS[name].lower()}" for name, log in logs.items()]
+    return Table(
+        "Mean latency in seconds, from each log",
+        ["Log", "Policy", "Online", "Replay's verdict", *ESTIMATORS],
+        cells,
+        [f"What exploring cost: mean latency was {', '.join(costs)}.", *checks.quick_notes(quick)],
+        wordy=(0, 1, 3),
+    )
 
 
 SUITE = LiveSuite(run=run, analyse=analyse)

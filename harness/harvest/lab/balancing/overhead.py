@@ -1,10 +1,10 @@
 """What the Lua balancer costs under wrk, and whether swapping its policy drops a request."""
 
-import json
 import re
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,97 +19,158 @@ from harvest.core.progress import task
 from harvest.lab import checks
 from harvest.lab.balancing import servers
 from harvest.lab.balancing.scenario import Proxy, Scenario
+from harvest.lab.balancing.servers import FIRST_GROUP
+from harvest.lab.records import load_record, save_record
 from harvest.lab.runtime.processes import Process, free_port
 from harvest.lab.runtime.testbed import Testbed
 from harvest.report.findings import Check, Table
 
 CONNECTIONS = 32
-PAIRS, SECONDS = 9, 2
-SWAPS, SECONDS_OF_SWAPS = 100, 3
+# Stock Nginx and Lua take turns, so that the machine's noise falls on both alike.
+TURNS = 9
+SECONDS_A_TURN = 2
+SWAPS = 100
+SECONDS_OF_SWAPS = 3
+SECONDS_BETWEEN_SWAPS = 0.005
+SECONDS_TO_DRAIN = 0.2
+OVERHEAD_FILE = "overhead.json"
+
+
+@dataclass(frozen=True)
+class WrkResult:
+    """What one run of wrk counted. `rate` is requests a second."""
+
+    requests: int
+    rate: float
+    dropped: int
+
+
+@dataclass(frozen=True)
+class Overhead:
+    """Each side's requests a second in each turn, and what happened during the swaps.
+
+    `leaked` is the connections that the balancer still counted once the load had ended.
+    """
+
+    rates: dict[str, list[float]]
+    requests: int
+    rate: float
+    dropped: int
+    swaps: int
+    leaked: int
 
 
 def run(
     testbed: Testbed, folder: Path, scenario: Scenario, policy: BalancingPolicy, quick: bool
 ) -> None:
-    """The backends answer at once, which is the balancer's worst case."""
-    (folder / "backends").mkdir(parents=True)
-    ports, path = [free_port() for _ in scenario.servers], f"/group0/{scenario.requests[0].name}"
+    """Measure the policy in front of backends that answer at once, which is its worst case."""
+    backends_folder = folder / "backends"
+    backends_folder.mkdir(parents=True)
+    ports = [free_port() for _ in scenario.servers]
     with ExitStack() as stack, task("Balancing: wrk"):
-        backends = servers.nginx(
-            testbed, folder / "backends", "instant.conf.j2", lua=False, ports=ports
+        backends = stack.enter_context(
+            servers.nginx(testbed, backends_folder, "instant.conf.j2", lua=False, ports=ports)
         )
-        stack.enter_context(backends).wait_ready((folder / "backends/nginx.pid").exists)
+        backends.wait_ready((backends_folder / "nginx.pid").exists)
 
         def start(name: str, policy: str | BalancingPolicy, options: Proxy) -> str:
-            proxy = servers.proxy(testbed, folder / name, [ports], policy, options=options)
-            url = f"http://127.0.0.1:{stack.enter_context(proxy)[1]}{path}"
-            # The logs are written, as they would be, but are too big to keep.
-            stack.callback((folder / name / "access.log").write_text, "")
-            return url
+            port = stack.enter_context(_proxy(testbed, folder / name, ports, policy, options))
+            return f"http://127.0.0.1:{port}/{FIRST_GROUP}/{scenario.requests[0].name}"
 
         urls = {
             "stock": start("stock", "least_conn", Proxy()),
             "lua": start("lua", policy, Proxy()),
         }
-        rates: dict[str, list[float]] = {name: [] for name in urls}
-        for _ in range(1 if quick else PAIRS):
-            for name, url in urls.items():
-                with _wrk(testbed, folder, url, 1 if quick else SECONDS) as wrk:
-                    rates[name].append(_outcome(wrk)["rate"])
+        rates = _take_turns(testbed, folder, urls, quick)
+
         url = start("swaps", policy, Proxy(workers=2, swaps=True))
-        found = _swap_under_load(testbed, folder, url, policy, scenario)
-    (folder / "overhead.json").write_text(json.dumps({"rates": rates} | found))
-
-
-def _swap_under_load(
-    testbed: Testbed, folder: Path, url: str, policy: BalancingPolicy, scenario: Scenario
-) -> dict[str, float]:
-    lua, other = LuaFolder(folder / "swaps"), catalogue.peak_ewma(scenario.equal_weights)
-    with _wrk(testbed, folder, url, SECONDS_OF_SWAPS) as wrk:
-        wrk.wait_ready((folder / "swaps/access.log").read_bytes)
-        swaps = 0
-        while swaps < SWAPS and not wrk.finished():
-            swaps += swap(lua, "group0", policy if swaps % 2 else other)["changed"]
-            time.sleep(0.005)
-        outcome = _outcome(wrk)
-    time.sleep(0.2)
-    leaked = sum(abs(server["connections"]) for server in ask(lua, "group0").servers)
-    return outcome | {"swaps": swaps, "leaked": leaked}
+        policies = (catalogue.peak_ewma(scenario.equal_weights), policy)
+        with _wrk(testbed, folder, url, SECONDS_OF_SWAPS) as wrk:
+            swaps = _swap_while_running(wrk, folder / "swaps", policies)
+            load = _read_wrk(wrk)
+        leaked = _connections_left(folder / "swaps")
+    found = Overhead(rates, load.requests, load.rate, load.dropped, swaps, leaked)
+    save_record(folder / OVERHEAD_FILE, found)
 
 
 @contextmanager
-def _wrk(testbed: Testbed, folder: Path, url: str, seconds: int) -> Iterator[Process]:
+def _proxy(
+    testbed: Testbed, folder: Path, ports: list[int], policy: str | BalancingPolicy, options: Proxy
+) -> Iterator[int]:
+    """The log is written, as it would be on a site, but is too big to keep."""
+    with servers.proxy(testbed, folder, [ports], policy, options=options) as (_, port):
+        try:
+            yield port
+        finally:
+            (folder / "access.log").write_text("")
+
+
+def _take_turns(
+    testbed: Testbed, folder: Path, urls: Mapping[str, str], quick: bool
+) -> dict[str, list[float]]:
+    turns = 1 if quick else TURNS
+    seconds = 1 if quick else SECONDS_A_TURN
+    rates: dict[str, list[float]] = {name: [] for name in urls}
+    for _ in range(turns):
+        for name, url in urls.items():
+            with _wrk(testbed, folder, url, seconds) as wrk:
+                rates[name].append(_read_wrk(wrk).rate)
+    return rates
+
+
+def _swap_while_running(
+    wrk: Process, folder: Path, policies: tuple[BalancingPolicy, BalancingPolicy]
+) -> int:
+    """Swap between two policies while wrk runs, and return how often that was done."""
+    wrk.wait_ready((folder / "access.log").read_bytes)
+    swaps = 0
+    while swaps < SWAPS and not wrk.finished():
+        if swap(LuaFolder(folder), FIRST_GROUP, policies[swaps % 2])["changed"]:
+            swaps += 1
+        time.sleep(SECONDS_BETWEEN_SWAPS)
+    return swaps
+
+
+def _connections_left(folder: Path) -> int:
+    time.sleep(SECONDS_TO_DRAIN)
+    state = ask(LuaFolder(folder), FIRST_GROUP)
+    return sum(abs(server["connections"]) for server in state.servers)
+
+
+def _wrk(testbed: Testbed, folder: Path, url: str, seconds: int) -> AbstractContextManager[Process]:
     argv = [testbed.programs.wrk, "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", url]
-    with testbed.nginx.running("wrk", argv, folder, testbed.programs.env) as process:
-        yield process
+    return testbed.nginx.running("wrk", argv, folder, testbed.programs.env)
 
 
-def _outcome(wrk: Process) -> dict[str, float]:
-    text = wrk.read_to_end()
-    if not (found := re.search(r"(\d+) requests in.*Requests/sec: *([\d.]+)", text, re.DOTALL)):
+def _read_wrk(wrk: Process) -> WrkResult:
+    """Each run appends to one file, so only what follows the last heading is this run's."""
+    text = wrk.read_to_end().rpartition("Running ")[2]
+    totals = re.search(r"(\d+) requests in.*Requests/sec: *([\d.]+)", text, re.DOTALL)
+    if not totals:
         raise RunError(f"wrk gave no result. See {wrk.output}.")
     errors = " ".join(re.findall(r"(?:Socket errors|responses):(.*)", text))
-    dropped = sum(map(int, re.findall(r"\d+", errors)))
-    return {"requests": int(found[1]), "rate": float(found[2]), "dropped": dropped}
+    dropped = sum(int(count) for count in re.findall(r"\d+", errors))
+    return WrkResult(requests=int(totals[1]), rate=float(totals[2]), dropped=dropped)
 
 
 def analyse(folder: Path, quick: bool) -> tuple[Table, list[Check]]:
-    found = json.loads((folder / "overhead.json").read_text())
-    stock, lua = (np.array(found["rates"][name]) for name in ("stock", "lua"))
+    """Return the table and the checks that the balancing suite shows of what `run` measured."""
+    found = load_record(folder / OVERHEAD_FILE, Overhead)
+    stock = np.array(found.rates["stock"])
+    lua = np.array(found.rates["lua"])
     ratios = lua / stock
-    rows = [
+    ratio = np.median(ratios)
+    cells = [
         ["Stock least_conn, requests a second", f"{np.median(stock):,.0f}"],
         ["The learned policy in Lua", f"{np.median(lua):,.0f}"],
-        [
-            "Ratio (median, and range)",
-            f"{np.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-        ],
-        [f"Requests during {found['swaps']} swaps", f"{found['requests']:,}"],
+        ["Ratio (median, and range)", f"{ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"],
+        [f"Requests during {found.swaps} swaps", f"{found.requests:,}"],
     ]
-    passed = [
-        checks.at_least(f"{SWAPS} policy swaps happen under load", found["swaps"], SWAPS),
-        checks.at_most("They drop no request", found["dropped"], 0),
-        checks.at_most("And leave no connection counted", found["leaked"], 0),
+    table = Table("The balancer under wrk", ["", "Measured"], cells)
+    speed = checks.at_least("Lua serves 0.85× the requests of least_conn", ratio, 0.85)
+    swapping = [
+        checks.at_least(f"{SWAPS} policy swaps happen under load", found.swaps, SWAPS),
+        checks.at_most("They drop no request", found.dropped, 0),
+        checks.at_most("And leave no connection counted", found.leaked, 0),
     ]
-    fast = checks.at_least("Lua serves 0.85× the requests of least_conn", np.median(ratios), 0.85)
-    return Table("The balancer under wrk", ["", "Measured"], rows), [fast] * (not quick) + passed
+    return table, swapping if quick else [speed, *swapping]

@@ -1,8 +1,12 @@
-"""A scenario: servers, a request mix, an arrival pattern and faults, in a small TOML file."""
+"""A scenario: servers, a request mix, an arrival pattern and faults, in a small TOML file.
+
+To ship a new one, add its file to the folder `scenarios`.
+"""
 
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, ValidationError, model_validator
@@ -16,15 +20,22 @@ from harvest.core.policy_file import Part
 SHIPPED = Path(__file__).parent / "scenarios"
 MOST_REQUESTS_PER_SECOND = 2000
 
+FaultKind = Literal["stop", "pause", "slow"]
+
 
 class Slowdown(Part):
+    """A lasting change: from the second `at`, work takes `factor` times as long."""
+
     at: float = Field(ge=0)
     factor: float = Field(gt=0)
 
 
 class Hangs(Part):
-    """An attempt has this `chance` to keep its worker for longer, even once Nginx has given up.
-    That time is lognormal, with the median `seconds` and the log standard deviation `spread`."""
+    """Attempts that keep their worker for longer, even once Nginx has given up on them.
+
+    Each has this `chance` to hang. The time is lognormal, with the median `seconds` and the log
+    standard deviation `spread`.
+    """
 
     chance: float = Field(gt=0, le=1)
     seconds: float = Field(gt=0, le=10)
@@ -32,7 +43,7 @@ class Hangs(Part):
 
 
 class Server(Part):
-    """`work` is the seconds that a request of size 1 takes on an idle server."""
+    """A backend. `work` is the seconds that a request of size 1 takes on an idle server."""
 
     work: float = Field(gt=0, le=10)
     workers: int | None = Field(None, ge=1, le=100)
@@ -48,7 +59,7 @@ class Server(Part):
 
 
 class RequestClass(Part):
-    """Sizes are lognormal, with the mean `size` and the log standard deviation `spread`."""
+    """A kind of request. Its sizes are lognormal, with the mean `size` and the log `spread`."""
 
     name: str = Field("", pattern="^[a-z_-]*$")
     method: Literal["GET", "POST"] = "GET"
@@ -58,12 +69,16 @@ class RequestClass(Part):
 
 
 class Bursts(Part):
+    """Bursts of traffic: the last `seconds` of `every` so many have `factor` times the rate."""
+
     every: float = Field(gt=0)
     seconds: float = Field(gt=0)
     factor: float = Field(ge=1, le=10)
 
 
 class Database(Part):
+    """A database that the servers share. Each request ends with a `query` of so many seconds."""
+
     connections: int = Field(ge=1)
     query: float = Field(gt=0)
 
@@ -73,18 +88,43 @@ class Faults(Part):
 
     every: float = Field(ge=1)
     seconds: float = Field(gt=0)
-    kinds: tuple[Literal["stop", "pause", "slow"], ...] = Field(min_length=1)
+    kinds: tuple[FaultKind, ...] = Field(min_length=1)
     factor: float = Field(3, gt=0)
     at_once: int = Field(1, ge=1)
 
 
 class Proxy(Part):
+    """The settings of Nginx. `swaps` gives its Lua balancer a control socket."""
+
     workers: int = Field(1, ge=1, le=16)
     max_fails: int = Field(1, ge=0)
     retry_502: bool = False
     read_timeout: float | None = Field(None, ge=0.001, le=60)
     whole_seconds: bool = False
     swaps: bool = False
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One fault on one server. Times are seconds from the first request."""
+
+    server: str
+    kind: FaultKind
+    start: float
+    end: float
+    factor: float
+
+
+class Arrivals(NamedTuple):
+    """The requests of a run, in order of time. `classes` index the scenario's `requests`."""
+
+    times: Floats
+    replicas: np.ndarray
+    classes: np.ndarray
+    sizes: Floats
+
+
+NO_BURSTS = Bursts(every=1, seconds=1, factor=1)
 
 
 class Scenario(Part):
@@ -109,19 +149,30 @@ class Scenario(Part):
     policies: tuple[str, ...] = ("round_robin", "least_conn")
 
     @model_validator(mode="after")
-    def _can_be_run(self) -> Self:
-        if self.rate * self.replicas > MOST_REQUESTS_PER_SECOND:
+    def _check_rate(self) -> Self:
+        if self.total_rate > MOST_REQUESTS_PER_SECOND:
             raise ValueError(f"rate × replicas is limited to {MOST_REQUESTS_PER_SECOND}")
-        if self.faults and (
-            self.faults.seconds > self.faults.every or self.faults.at_once > len(self.servers)
-        ):
+        return self
+
+    @model_validator(mode="after")
+    def _check_faults(self) -> Self:
+        faults = self.faults
+        if faults and (faults.seconds > faults.every or faults.at_once > len(self.servers)):
             raise ValueError("faults must be no longer than `every`, on no more servers than exist")
+        return self
+
+    @model_validator(mode="after")
+    def _check_gunicorn_servers(self) -> Self:
         for server in self.servers:
             plain = Server(work=server.work, workers=server.workers, gunicorn=True)
             if server.gunicorn and (server != plain or self.faults or self.database):
                 raise ValueError(
                     "gunicorn servers take work and workers, and no faults or database"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _check_policies(self) -> Self:
         try:
             for spec in (self.logging, *self.policies):
                 balancing_spec(spec, self.equal_weights)
@@ -130,53 +181,63 @@ class Scenario(Part):
         return self
 
     @property
+    def total_rate(self) -> float:
+        """Requests a second over all replicas, outside bursts."""
+        return self.rate * self.replicas
+
+    @property
+    def server_names(self) -> list[str]:
+        """The servers' positions, by which policies know them."""
+        return [str(position) for position in range(1, len(self.servers) + 1)]
+
+    @property
     def equal_weights(self) -> dict[str, float]:
-        return {str(position): 1 for position in range(1, len(self.servers) + 1)}
+        """A weight of 1 for each server."""
+        return dict.fromkeys(self.server_names, 1)
 
-    def arrivals(self, seed: int) -> tuple[Floats, np.ndarray, np.ndarray, Floats]:
-        """Each request's time, replica, class and size."""
-        random, duration = np.random.default_rng(seed), self.warmup + self.seconds
-        bursts = self.bursts or Bursts(every=1, seconds=1, factor=1)
+    def arrivals(self, seed: int) -> Arrivals:
+        """Draw requests at the rate of a burst, and thin out those that fall between bursts."""
+        random = np.random.default_rng(seed)
+        duration = self.warmup + self.seconds
+        bursts = self.bursts or NO_BURSTS
         count = random.poisson(self.rate * bursts.factor * self.replicas * duration)
-        times, replicas = (
-            np.sort(random.uniform(0, duration, count)),
-            random.integers(0, self.replicas, count),
-        )
-        kept = (times % bursts.every > bursts.every - bursts.seconds) | (
-            random.random(count) < 1 / bursts.factor
-        )
-        share, mean, spread = np.array([(r.share, r.size, r.spread) for r in self.requests]).T
-        kinds = random.choice(len(share), count, p=share / share.sum())
-        sizes = mean[kinds] * random.lognormal(-(spread[kinds] ** 2) / 2, spread[kinds])
-        return times[kept], replicas[kept], kinds[kept], sizes[kept]
+        times = np.sort(random.uniform(0, duration, count))
+        replicas = random.integers(0, self.replicas, count)
+        in_burst = times % bursts.every > bursts.every - bursts.seconds
+        kept = in_burst | (random.random(count) < 1 / bursts.factor)
 
-    def fault_schedule(self, seed: int) -> list[dict[str, Any]]:
-        """Times are seconds from the first request."""
-        random, faults, schedule = np.random.default_rng([1, seed]), self.faults, []
+        shares = np.array([kind.share for kind in self.requests])
+        classes = random.choice(len(shares), count, p=shares / shares.sum())
+        means = np.array([kind.size for kind in self.requests])[classes]
+        spreads = np.array([kind.spread for kind in self.requests])[classes]
+        sizes = means * random.lognormal(-(spreads**2) / 2, spreads)
+        return Arrivals(times[kept], replicas[kept], classes[kept], sizes[kept])
+
+    def fault_schedule(self, seed: int) -> list[Fault]:
+        """Draw the faults. Servers take turns in a random order, so that none escapes a kind."""
+        faults = self.faults
         if faults is None:
             return []
-        turns = {kind: random.permutation(list(self.equal_weights)) for kind in faults.kinds}
+        random = np.random.default_rng([1, seed])
+        turns = {kind: random.permutation(self.server_names) for kind in faults.kinds}
+        schedule = []
         for slot in range(int((self.warmup + self.seconds) // faults.every)):
             start = slot * faults.every + random.uniform(0, faults.every - faults.seconds)
+            end = start + faults.seconds
             kind = faults.kinds[slot % len(faults.kinds)]
-            fault = {
-                "kind": kind,
-                "start": start,
-                "end": start + faults.seconds,
-                "factor": faults.factor,
-            }
-            # Servers take turns in a random order, so that none escapes a kind of fault.
-            hit, turns[kind] = turns[kind][: faults.at_once], np.roll(turns[kind], -faults.at_once)
-            schedule += [{"server": str(server), **fault} for server in hit]
+            for server in turns[kind][: faults.at_once]:
+                schedule.append(Fault(str(server), kind, start, end, faults.factor))
+            turns[kind] = np.roll(turns[kind], -faults.at_once)
         return schedule
 
 
 def shipped_scenarios() -> list[str]:
+    """Return the names of the scenarios that come with Harvest."""
     return sorted(path.stem for path in SHIPPED.glob("*.toml"))
 
 
 def load_scenario(name: str | Path) -> Scenario:
-    """By the name of a shipped one, or by its file."""
+    """Load a shipped scenario by its name, or any other from its file."""
     path = SHIPPED / f"{name}.toml" if name in shipped_scenarios() else Path(name)
     try:
         return Scenario.model_validate(tomllib.loads(read_small(path, megabytes=1)))

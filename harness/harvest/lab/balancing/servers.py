@@ -1,6 +1,5 @@
 """Starts Nginx and the backends, each in a folder of its own."""
 
-import gzip
 import json
 import os
 import re
@@ -18,6 +17,7 @@ from harvest.balancing.policy.programs import known_servers
 from harvest.balancing.policy.specs import ONLY, balancing_spec, spec_name, spec_weights
 from harvest.core.services import render
 from harvest.lab.balancing.scenario import Proxy
+from harvest.lab.runtime.logs import compress
 from harvest.lab.runtime.processes import Process, free_port
 from harvest.lab.runtime.testbed import Testbed
 
@@ -151,10 +151,3 @@ def _set_up_lua(
         LuaFolder(folder).socket.parent.mkdir(mode=0o700)
         socket = LuaFolder(Path()).socket
     return LuaSetup(None, {"init_by_lua": START_BALANCER} | worker_hooks(seed), socket)
-
-
-def compress(log: Path) -> None:
-    """Replace a log by its gzipped copy."""
-    with log.open("rb") as plain, gzip.open(f"{log}.gz", "wb", compresslevel=1) as packed:
-        shutil.copyfileobj(plain, packed, 1 << 20)
-    log.unlink()

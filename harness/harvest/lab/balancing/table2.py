@@ -1,8 +1,10 @@
 """Table 2: IPS says to send everything to the fast server, and deploying that is a disaster."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,18 +15,22 @@ from harvest.balancing.estimate.study import Study
 from harvest.balancing.learn.greedy import train_balancer
 from harvest.balancing.log.upstreams import UpstreamLog
 from harvest.balancing.policy import catalogue
+from harvest.balancing.policy.format import BalancingPolicy
 from harvest.balancing.policy.specs import BALANCERS
-from harvest.core.intervals import mean_interval
+from harvest.core.arrays import Floats
+from harvest.core.estimates import Verdict
+from harvest.core.intervals import Interval, mean_interval
 from harvest.lab import checks
 from harvest.lab.balancing.conformance import lua_disagreements
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import Scenario, Server
 from harvest.lab.balancing.truth import read_deployment
+from harvest.lab.records import as_row, finite, load_settings, plus_minus, save_settings
 from harvest.lab.runtime.testbed import Testbed
 from harvest.lab.suite import LiveSuite, Options
 from harvest.lab.vectors import Conformance, conformance_checks
 from harvest.report import plots
-from harvest.report.findings import Check, Findings, Plot, Table, with_interval
+from harvest.report.findings import Check, Findings, Plot, Table
 
 # Send to 1 is noisy, and backends only sleep: many pairs at once stand in for one pair for hours.
 FULL = Scenario(
@@ -36,110 +42,149 @@ FULL = Scenario(
 )
 QUICK = FULL.model_copy(update={"replicas": 30, "warmup": 2, "seconds": 6})
 EXPLORATION = catalogue.random_weights(every=20, spread=20)
+# How many seconds a figure may be from the paper's.
 TOLERANCE = 0.04
+CB_FILE = "cb.json"
 
-LABELS = {
-    "random": "Random",
-    "least_loaded": "Least loaded",
-    "send_to_1": "Send to 1",
-    "cb": "CB policy",
-}
+
+class PaperRow(NamedTuple):
+    """A policy's name in the paper, and its mean latencies there."""
+
+    label: str
+    ips: float
+    online: float
+
+
 PAPER = {
-    "random": {"ips": 0.44, "online": 0.44},
-    "least_loaded": {"ips": 0.36, "online": 0.38},
-    "send_to_1": {"ips": 0.31, "online": 0.70},
-    "cb": {"ips": 0.32, "online": 0.35},
+    "random": PaperRow("Random", ips=0.44, online=0.44),
+    "least_loaded": PaperRow("Least loaded", ips=0.36, online=0.38),
+    "send_to_1": PaperRow("Send to 1", ips=0.31, online=0.70),
+    "cb": PaperRow("CB policy", ips=0.32, online=0.35),
 }
-SPECS = {"random": "random", "least_loaded": "least_conn", "send_to_1": "only:1"}
+STOCK_SPECS = {"random": "random", "least_loaded": "least_conn", "send_to_1": "only:1"}
+
+
+@dataclass(frozen=True)
+class Offline:
+    """A mean latency that was estimated from a log. An unknown figure is None."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    verdict: Verdict
+
+    @property
+    def interval(self) -> Interval | None:
+        """The estimate as a bar of a plot, on which an open end has no whisker."""
+        if self.value is None:
+            return None
+        low = self.value if self.low is None else self.low
+        return Interval(self.value, low, self.high or self.value)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A row of the table. `ips_weights` is IPS on the log of random weights."""
+
+    policy: str
+    ips: Offline
+    ips_weights: Offline
+    replay: Offline
+    online: Interval
+    online_p99: float
+    requests: int
+    paper_ips: float
+    paper_online: float
 
 
 def run(testbed: Testbed, folder: Path, options: Options) -> None:
+    """Log random balancing, train the contextual bandit, and deploy all four policies."""
     scenario = QUICK if options.quick else FULL
-    (folder / "settings.json").write_text(scenario.model_dump_json(indent=2))
+    save_settings(folder, scenario)
     # Training has arrivals of its own. All else shares one set, so that comparisons are paired.
-    for_training, for_testing = 2 * options.seed, 2 * options.seed + 1
+    training_seed = 2 * options.seed
+    testing_seed = training_seed + 1
     logs = {
-        "training": Deployment(scenario, "random", for_training),
-        "random": Deployment(scenario, "random", for_testing),
-        "weights": Deployment(scenario, EXPLORATION, for_testing),
+        "training": Deployment(scenario, "random", training_seed),
+        "random": Deployment(scenario, "random", testing_seed),
+        "weights": Deployment(scenario, EXPLORATION, testing_seed),
     }
     measure(testbed, folder / "logs", logs, "Table 2: logging")
 
-    training = read_deployment(folder / "logs/training")
-    propensity = find_propensities(training, as_decisions(training)).chosen
-    assert propensity is not None, "stock random has its weights for probabilities"
-    trained = train_balancer(training, propensity)
-    trained.policy.save(folder / "cb.json")
-    named = {name: build(scenario.equal_weights) for name, build in BALANCERS.items()}
-    disagreements = sum(
-        lua_disagreements(
-            testbed, folder / "vectors" / name, policy, training.servers, options.seed
-        )
-        for name, policy in (named | {"cb": trained.policy, "weights": EXPLORATION}).items()
-    )
-    Conformance(disagreements, trained.export_error).save(folder)
-
-    online = {name: Deployment(scenario, spec, for_testing) for name, spec in SPECS.items()}
-    online["cb"] = Deployment(scenario, trained.policy, for_testing)
+    bandit = _train(testbed, folder, scenario, options.seed)
+    online = {name: Deployment(scenario, spec, testing_seed) for name, spec in STOCK_SPECS.items()}
+    online["cb"] = Deployment(scenario, bandit, testing_seed)
     measure(testbed, folder / "online", online, "Table 2: deploying")
 
 
-def analyse(folder: Path, quick: bool) -> Findings:
-    scenario = Scenario.model_validate_json((folder / "settings.json").read_bytes())
-    specs = SPECS | {"cb": str(folder / "cb.json")}
-    random_log, weights_log = (
-        read_deployment(folder / "logs" / name) for name in ("random", "weights")
+def _train(testbed: Testbed, folder: Path, scenario: Scenario, seed: int) -> BalancingPolicy:
+    """Train the bandit, and check that Lua runs it, and every named policy, as Python does."""
+    log = read_deployment(folder / "logs/training")
+    propensity = find_propensities(log, as_decisions(log)).chosen
+    assert propensity is not None, "stock random has its weights for probabilities"
+    trained = train_balancer(log, propensity)
+    trained.policy.save(folder / CB_FILE)
+
+    policies = {name: build(scenario.equal_weights) for name, build in BALANCERS.items()}
+    policies |= {"cb": trained.policy, "weights": EXPLORATION}
+    disagreements = sum(
+        lua_disagreements(testbed, folder / "vectors" / name, policy, log.servers, seed)
+        for name, policy in policies.items()
     )
-    estimates = {
-        column: Study(log, warmup=scenario.warmup)
-        .evaluate(list(specs.values()), [estimator])
-        .estimates
-        for column, log, estimator in [
-            ("ips", random_log, "ips"),
-            ("ips_weights", weights_log, "ips"),
-            ("replay", random_log, "replay"),
-        ]
-    }
-    rows, latencies = list[dict[str, Any]](), {}
-    for place, name in enumerate(specs):
-        live = read_deployment(folder / "online" / name)
-        latency = live.decisions["latency"].to_numpy()[live.after(scenario.warmup)]
-        latencies[LABELS[name]] = latency
-        offline = [
-            checks.estimate_cells(column, found[place]) for column, found in estimates.items()
-        ]
-        rows.append(
-            {"policy": name}
-            | {key: value for cells in offline for key, value in cells.items()}
-            | checks.cells("online", mean_interval(latency))
-            | {"online_p99": float(np.quantile(latency, 0.99)), "requests": len(latency)}
-            | {f"paper_{column}": figure for column, figure in PAPER[name].items()}
+    Conformance(disagreements, trained.export_error).save(folder)
+    return trained.policy
+
+
+def analyse(folder: Path, quick: bool) -> Findings:
+    """Estimate each policy from the logs, and set that beside its deployment and the paper."""
+    scenario = load_settings(folder, Scenario)
+    specs = STOCK_SPECS | {"cb": str(folder / CB_FILE)}
+    random_log = read_deployment(folder / "logs/random")
+    weights_log = read_deployment(folder / "logs/weights")
+    ips = _estimate(random_log, "ips", specs, scenario.warmup)
+    ips_weights = _estimate(weights_log, "ips", specs, scenario.warmup)
+    replay = _estimate(random_log, "replay", specs, scenario.warmup)
+
+    results = {}
+    latencies = {}
+    for name, paper in PAPER.items():
+        latency = _online_latency(folder / "online" / name, scenario.warmup)
+        latencies[paper.label] = latency
+        results[name] = Result(
+            policy=name,
+            ips=ips[name],
+            ips_weights=ips_weights[name],
+            replay=replay[name],
+            online=mean_interval(latency),
+            online_p99=float(np.quantile(latency, 0.99)),
+            requests=len(latency),
+            paper_ips=paper.ips,
+            paper_online=paper.online,
         )
 
-    found = [*conformance_checks(folder, "Lua"), _rebuilding_check(weights_log)]
+    accuracy = [] if quick else _accuracy_checks(results)
     return Findings(
         "Table 2: load balancing on Nginx",
-        rows,
-        [_table(rows, scenario, quick)],
-        found if quick else _accuracy_checks(rows) + found,
-        [
-            Plot(
-                "table2-offline-online",
-                "Offline against online. Replay sees the queue of Send to 1, and IPS does not.",
-                partial(_draw_estimates, rows=rows),
-            ),
-            Plot(
-                "table2-latency",
-                "The distribution of latency under each deployed policy.",
-                partial(
-                    plots.tails,
-                    values=latencies,
-                    unit="Latency (s)",
-                    share="Requests slower than this",
-                ),
-            ),
-        ],
+        [as_row(result) for result in results.values()],
+        [_table(results, scenario, quick)],
+        [*accuracy, *conformance_checks(folder, "Lua"), _rebuilding_check(weights_log)],
+        _plots(list(results.values()), latencies),
     )
+
+
+def _estimate(
+    log: UpstreamLog, estimator: str, specs: Mapping[str, str], warmup: float
+) -> dict[str, Offline]:
+    estimates = Study(log, warmup=warmup).evaluate(list(specs.values()), [estimator]).estimates
+    return {
+        name: Offline(finite(found.mean), finite(found.low), finite(found.high), found.verdict)
+        for name, found in zip(specs, estimates, strict=False)
+    }
+
+
+def _online_latency(folder: Path, warmup: float) -> Floats:
+    log = read_deployment(folder)
+    return np.asarray(log.decisions["latency"].to_numpy()[log.after(warmup)])
 
 
 def _rebuilding_check(log: UpstreamLog) -> Check:
@@ -150,71 +195,87 @@ def _rebuilding_check(log: UpstreamLog) -> Check:
     )
 
 
-def _accuracy_checks(rows: list[dict[str, Any]]) -> list[Check]:
-    offline, online = ({row["policy"]: row[key] for row in rows} for key in ("ips", "online"))
-    furthest = max(abs(row[key] - row[f"paper_{key}"]) for row in rows for key in ("ips", "online"))
-    runner_up = max(mean for name, mean in online.items() if name != "send_to_1")
+def _accuracy_checks(results: Mapping[str, Result]) -> list[Check]:
+    ips = {name: result.ips.value or 0 for name, result in results.items()}
+    replay = {name: result.replay.value or 0 for name, result in results.items()}
+    online = {name: result.online.value for name, result in results.items()}
+    gaps = [abs(ips[name] - paper.ips) for name, paper in PAPER.items()]
+    gaps += [abs(online[name] - paper.online) for name, paper in PAPER.items()]
+    second_worst = max(mean for name, mean in online.items() if name != "send_to_1")
+    replay_errors = [abs(replay[name] / online[name] - 1) for name in results]
     return [
         checks.at_most(
-            f"All eight cells are within {TOLERANCE} s of the paper", furthest, TOLERANCE
+            f"All eight cells are within {TOLERANCE} s of the paper", max(gaps), TOLERANCE
         ),
         checks.above(
-            "IPS rates Send to 1 better than Random (s)",
-            offline["random"] - offline["send_to_1"],
-            0,
+            "IPS rates Send to 1 better than Random (s)", ips["random"] - ips["send_to_1"], 0
         ),
-        checks.above("Online, Send to 1 is the worst (s)", online["send_to_1"] - runner_up, 0),
+        checks.above("Online, Send to 1 is the worst (s)", online["send_to_1"] - second_worst, 0),
         checks.above("Online, CB beats Least loaded (s)", online["least_loaded"] - online["cb"], 0),
-        checks.at_most(
-            "Replay is within 5% of online in every row",
-            max(abs((row["replay"] or 0) / row["online"] - 1) for row in rows),
-            0.05,
+        checks.at_most("Replay is within 5% of online in every row", max(replay_errors), 0.05),
+    ]
+
+
+def _table(results: Mapping[str, Result], scenario: Scenario, quick: bool) -> Table:
+    notes = [
+        f"{results['random'].requests:,} requests a policy, on {scenario.replicas} server pairs. "
+        "IPS and replay read a log of stock Random that the CB policy was not trained on. "
+        "IPS, weights reads a log of weights redrawn at random."
+    ]
+    if any(result.replay.verdict != "supported" for result in results.values()):
+        notes.append("* Extrapolated: this policy causes loads that the log does not show.")
+    notes.append(checks.QUICK if quick else checks.FITTED)
+    return Table(
+        "Table 2. Mean request latency in seconds",
+        ["Policy", "IPS", "Paper", "IPS, weights", "Replay", "Online", "Paper"],
+        [_cells(result) for result in results.values()],
+        notes,
+    )
+
+
+def _cells(result: Result) -> list[str]:
+    mark = " " if result.replay.verdict == "supported" else "*"
+    return [
+        PAPER[result.policy].label,
+        plus_minus(result.ips),
+        f"{result.paper_ips:.2f}",
+        plus_minus(result.ips_weights),
+        plus_minus(result.replay) + mark,
+        plus_minus(result.online),
+        f"{result.paper_online:.2f}",
+    ]
+
+
+def _plots(results: list[Result], latencies: Mapping[str, Floats]) -> list[Plot]:
+    return [
+        Plot(
+            "table2-offline-online",
+            "Offline against online. Replay sees the queue of Send to 1, and IPS does not.",
+            partial(_draw_estimates, results=results),
+        ),
+        Plot(
+            "table2-latency",
+            "The distribution of latency under each deployed policy.",
+            partial(
+                plots.tails, values=latencies, unit="Latency (s)", share="Requests slower than this"
+            ),
         ),
     ]
 
 
-def _table(rows: list[dict[str, Any]], scenario: Scenario, quick: bool) -> Table:
-    beyond = any(row["replay_verdict"] != "supported" for row in rows)
-    return Table(
-        "Table 2. Mean request latency in seconds",
-        ["Policy", "IPS", "Paper", "IPS, weights", "Replay", "Online", "Paper"],
-        [
-            [
-                LABELS[row["policy"]],
-                with_interval(row, "ips"),
-                f"{row['paper_ips']:.2f}",
-                with_interval(row, "ips_weights"),
-                with_interval(row, "replay")
-                + (" " if row["replay_verdict"] == "supported" else "*"),
-                with_interval(row, "online"),
-                f"{row['paper_online']:.2f}",
-            ]
-            for row in rows
-        ],
-        [
-            f"{rows[0]['requests']:,} requests a policy, on {scenario.replicas} server pairs. "
-            "IPS and replay read a log of stock Random that the CB policy was not trained on. "
-            "IPS, weights reads a log of weights redrawn at random.",
-            *["* Extrapolated: this policy causes loads that the log does not show."] * beyond,
-            checks.QUICK if quick else checks.FITTED,
-        ],
-    )
-
-
-def _draw_estimates(axes: Axes, rows: list[dict[str, Any]]) -> None:
-    columns = {
-        "IPS": "ips",
-        "IPS, random weights": "ips_weights",
-        "Replay": "replay",
-        "Online": "online",
+def _draw_estimates(axes: Axes, results: list[Result]) -> None:
+    series: dict[str, list[Interval | None]] = {
+        "IPS": [result.ips.interval for result in results],
+        "IPS, random weights": [result.ips_weights.interval for result in results],
+        "Replay": [result.replay.interval for result in results],
+        "Online": [result.online for result in results],
     }
-    plots.bars(
-        axes,
-        [LABELS[row["policy"]] for row in rows],
-        {label: [checks.interval_in(row, key) for row in rows] for label, key in columns.items()},
-        "Mean latency (s)",
-        {label: [row.get(f"paper_{key}") for row in rows] for label, key in columns.items()},
-    )
+    paper = {
+        "IPS": [result.paper_ips for result in results],
+        "Online": [result.paper_online for result in results],
+    }
+    labels = [PAPER[result.policy].label for result in results]
+    plots.bars(axes, labels, series, "Mean latency (s)", paper)
 
 
 SUITE = LiveSuite(run=run, analyse=analyse)

@@ -1,9 +1,8 @@
 """Measures eviction policies side by side, each in its own Redis."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,20 @@ from harvest.core.errors import RunError
 from harvest.eviction.policy.format import EvictionPolicy
 from harvest.lab.eviction import redis_server
 from harvest.lab.eviction.traffic import Traffic, name_of
+from harvest.lab.records import load_record, save_record
 from harvest.lab.runtime import locust
+from harvest.lab.runtime.generator import OUTCOME_FILE, PLAN_FILE
+from harvest.lab.runtime.processes import Process
 from harvest.lab.runtime.testbed import Testbed
 
+LOCUSTFILE = Path(__file__).with_name("locustfile.py")
+MEMORY_FILE = "memory.json"
 # The module evicts at this share of maxmemory, to stay ahead of Redis's own eviction.
 MODULE_THRESHOLD = 0.999
 # LRU's clock ticks once a second, so it cannot notice a shorter delay.
 MOST_GENERATOR_LAG = 1.0
+# The most requests in one round trip.
 BATCH = 16
-LOCUSTFILE = Path(__file__).with_name("locustfile.py")
 
 
 @dataclass(frozen=True)
@@ -45,120 +49,176 @@ class Deployment:
     settings: Mapping[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class _Limits:
+    """A server's memory in bytes: what it used when `empty`, what is left, and its limit."""
+
+    empty: int
+    for_items: int
+    maxmemory: int
+
+
+@dataclass(frozen=True)
+class Memory(_Limits):
+    """A deployment's limits, the bytes of values `stored` at its end, and who did the evicting."""
+
+    stored: int
+    stock_evictions: int
+    module_evictions: int
+    module_metadata: int
+
+
+@dataclass(frozen=True)
+class _Hits:
+    """The part of the load's outcome that has the hits in each `batch` of reads."""
+
+    batch: int
+    hits: list[int]
+
+
 @contextmanager
 def measuring(
     testbed: Testbed, folder: Path, deployments: Mapping[str, Deployment], label: str
 ) -> Iterator[None]:
-    """Starts the loads, and waits for them when the block ends.
+    """Start the deployments' loads, and wait for them when the block ends.
 
-    Leaves load.json (hits) and memory.json in `folder`/NAME for each deployment.
+    Each leaves what `hit_rates` and `memory_of` read in `folder`/NAME.
     """
+    servers = []
+    ports = {}
+    limits = {}
     with ExitStack() as stack:
-        running, ports, limits = [], {}, {}
         for name, deployment in deployments.items():
-            policy = deployment.policy
-            stock, file = (policy, None) if isinstance(policy, str) else ("allkeys-random", policy)
-            settings = {**deployment.settings, "maxmemory-policy": stock}
-            # A module that only writes the log must leave the stock policy its memory.
-            options = {"count-metadata": "yes" if file and not deployment.for_items else "no"}
-            process, ports[name] = stack.enter_context(
-                redis_server.cache(
-                    testbed, folder / name, settings, file, deployment.seed, deployment.log, options
-                )
-            )
-            running.append(process)
-            limits[name] = _limit_memory(ports[name], deployment)
-            _write_plan(folder / name, deployment, ports[name])
-
+            server, port = _start_server(testbed, folder / name, deployment, stack)
+            servers.append(server)
+            ports[name] = port
+            limits[name] = _limit_memory(port, deployment)
+            _write_plan(folder / name, deployment, port)
         loads = [
             stack.enter_context(locust.workload(testbed, LOCUSTFILE, folder / name))
             for name in deployments
         ]
         yield
-        locust.finish(label, loads, running)
+        locust.finish(label, loads, servers)
         for name, deployment in deployments.items():
             if deployment.paced:
                 locust.check_kept_up(folder / name, MOST_GENERATOR_LAG)
-            memory = limits[name] | _memory_at_end(ports[name], deployment.traffic)
-            (folder / name / "memory.json").write_text(json.dumps(memory, indent=2))
+            memory = _memory_at_end(ports[name], deployment.traffic, limits[name])
+            save_record(folder / name / MEMORY_FILE, memory, indent=2)
 
 
 def measure(
     testbed: Testbed, folder: Path, deployments: Mapping[str, Deployment], label: str
 ) -> None:
+    """Run the deployments at the same time, and wait for them."""
     with measuring(testbed, folder, deployments, label):
         pass
 
 
 def hit_rates(folder: Path) -> Floats:
-    """Of a measured deployment, for each batch of reads in turn."""
-    load = json.loads((folder / "load.json").read_text())
-    return np.asarray(np.array(load["hits"]) / load["batch"])
+    """Return a measured deployment's hit rate in each batch of reads, in order."""
+    counted = load_record(folder / OUTCOME_FILE, _Hits)
+    return np.asarray(np.array(counted.hits) / counted.batch)
 
 
-def memory_of(folder: Path) -> dict[str, int]:
-    return dict(json.loads((folder / "memory.json").read_text()))
+def memory_of(folder: Path) -> Memory:
+    """Return the record of a measured deployment's memory."""
+    return load_record(folder / MEMORY_FILE, Memory)
 
 
 def weigh(testbed: Testbed, folder: Path, sizes: np.ndarray) -> int:
-    """The memory that items of these sizes take, which depends on the server's version."""
+    """Measure the memory that items of these sizes take, which depends on the server's version."""
     items = [(name_of(key), size) for key, size in enumerate(sizes.tolist())]
     with (
         redis_server.cache(testbed, folder, {}) as (_, port),
         redis.Redis("127.0.0.1", port) as client,
     ):
-        empty = _info(client)["used_memory"]
+        empty = _used_memory(client)
         for start in range(0, len(items), BATCH):
             client.mset({name: bytes(size) for name, size in items[start : start + BATCH]})
-        return int(_info(client)["used_memory"] - empty)
+        return _used_memory(client) - empty
 
 
-def batch_starts(keys: np.ndarray) -> list[int]:
-    """A batch ends before a key repeats, so that the second read finds the first one's fill."""
-    starts, seen = [0], set[int]()
-    for at, key in enumerate(keys.tolist()):
-        if key in seen or len(seen) == BATCH:
-            starts.append(at)
-            seen.clear()
-        seen.add(key)
-    return [*starts, len(keys)]
+def _start_server(
+    testbed: Testbed, folder: Path, deployment: Deployment, stack: ExitStack
+) -> tuple[Process, int]:
+    if isinstance(deployment.policy, str):
+        stock_policy = deployment.policy
+        module_policy = None
+    else:
+        stock_policy = "allkeys-random"
+        module_policy = deployment.policy
+    # A module that only writes the log must leave the stock policy its memory.
+    counts_metadata = module_policy is not None and not deployment.for_items
+    server = redis_server.cache(
+        testbed,
+        folder,
+        {**deployment.settings, "maxmemory-policy": stock_policy},
+        module_policy,
+        deployment.seed,
+        deployment.log,
+        {"count-metadata": "yes" if counts_metadata else "no"},
+    )
+    return stack.enter_context(server)
+
+
+def _limit_memory(port: int, deployment: Deployment) -> _Limits:
+    with redis.Redis("127.0.0.1", port) as client:
+        empty = _used_memory(client)
+        if deployment.for_items:
+            usable_share = 1 if isinstance(deployment.policy, str) else MODULE_THRESHOLD
+            maxmemory = round((empty + deployment.memory) / usable_share)
+            limits = _Limits(empty, deployment.memory, maxmemory)
+        else:
+            limits = _Limits(empty, deployment.memory - empty, deployment.memory)
+        client.config_set("maxmemory", limits.maxmemory)
+    return limits
 
 
 def _write_plan(folder: Path, deployment: Deployment, port: int) -> None:
     traffic = deployment.traffic
-    starts = np.array(batch_starts(traffic.key))
-    times = starts[:-1] * (deployment.paced / traffic.rate)
+    starts = np.array(_batch_starts(traffic.key))
+    seconds_a_request = 1 / traffic.rate if deployment.paced else 0.0
+    times = starts[:-1] * seconds_a_request
     np.savez(
-        folder / "plan.npz", port=port, batch=BATCH, starts=starts, times=times, **vars(traffic)
+        folder / PLAN_FILE, port=port, batch=BATCH, starts=starts, times=times, **vars(traffic)
     )
 
 
-def _limit_memory(port: int, deployment: Deployment) -> dict[str, int]:
-    with redis.Redis("127.0.0.1", port) as client:
-        empty, maxmemory = _info(client)["used_memory"], deployment.memory
-        if deployment.for_items:
-            share = 1 if isinstance(deployment.policy, str) else MODULE_THRESHOLD
-            maxmemory = round((empty + deployment.memory) / share)
-        client.config_set("maxmemory", maxmemory)
-    for_items = deployment.memory - (0 if deployment.for_items else empty)
-    return {"empty": empty, "for_items": for_items, "maxmemory": maxmemory}
+def _batch_starts(keys: np.ndarray) -> list[int]:
+    """A batch ends before a key repeats, so that the second read finds the first one's fill."""
+    starts = [0]
+    in_batch: set[int] = set()
+    for request, key in enumerate(keys.tolist()):
+        if key in in_batch or len(in_batch) == BATCH:
+            starts.append(request)
+            in_batch.clear()
+        in_batch.add(key)
+    return [*starts, len(keys)]
 
 
-def _memory_at_end(port: int, traffic: Traffic) -> dict[str, int]:
+def _memory_at_end(port: int, traffic: Traffic, limits: _Limits) -> Memory:
     with redis.Redis("127.0.0.1", port) as client:
+        # Listing the keys takes memory, and must evict none.
         client.config_set("maxmemory", 0)
-        info, sizes = _info(client), traffic.stored_sizes()
-        stored = sum(sizes.get(name, 0) for name in set(client.scan_iter(count=1000)))
+        info = _info(client)
+        names = set(client.scan_iter(count=1000))
     if info.get("harvest_log_state", "off") not in ("off", "writing"):
         raise RunError("The Redis module could not write its log. Is the disk full?")
     if info.get("harvest_log_lost_rows"):
         raise RunError("The Redis module's log lost rows. Run again on a quieter machine or disk.")
-    return {
-        "stored": stored,
-        "stock_evictions": info["evicted_keys"],
-        "module_evictions": info.get("harvest_evictions", 0),
-        "module_metadata": info.get("harvest_metadata_bytes", 0),
-    }
+    sizes = traffic.stored_sizes()
+    return Memory(
+        **asdict(limits),
+        stored=sum(sizes.get(name, 0) for name in names),
+        stock_evictions=info["evicted_keys"],
+        module_evictions=info.get("harvest_evictions", 0),
+        module_metadata=info.get("harvest_metadata_bytes", 0),
+    )
+
+
+def _used_memory(client: redis.Redis) -> int:
+    return int(_info(client)["used_memory"])
 
 
 def _info(client: redis.Redis) -> Any:

@@ -17,7 +17,7 @@ HORIZON_QUANTILE = 0.95
 
 
 def time_to_next_access(evictions: Evictions) -> tuple[np.ndarray, Floats]:
-    """Which evictions have a known reward, and that reward, from 0 to 1.
+    """Return which evictions have a known reward, and that reward, from 0 to 1.
 
     The reward is the gap, up to a horizon. A victim never seen again earns the whole horizon,
     if the log ran that long. Evictions closer to the log's end are all left out: keeping the
@@ -42,15 +42,21 @@ def train_evictor(
     columns = [eviction.feature(name, counters) for name in features]
     means = np.array([column.mean() for column in columns])
     scales = np.array([column.std() or 1 for column in columns])
+    standardised = [
+        (column - mean) / scale for column, mean, scale in zip(columns, means, scales, strict=True)
+    ]
+    # Vowpal Wabbit's feature 0 is the intercept.
     actions = [
-        [(0, 1.0), *((n + 1, (c[:, slot] - means[n]) / scales[n]) for n, c in enumerate(columns))]
+        [(0, 1.0), *enumerate((column[:, slot] for column in standardised), start=1)]
         for slot in range(samples)
     ]
-    model = vowpal.fit(actions, np.zeros(len(reward), int), -reward, evictions.propensity[known])
+    # The log has the victim first among its candidates.
+    victims = np.zeros(len(reward), int)
+    model = vowpal.fit(actions, victims, -reward, evictions.propensity[known])
+
     slopes = model.weights[1:] / scales
     terms = [ItemTerm(weight=model.weights[0] - slopes @ means)]
-    terms += [
-        ItemTerm(weight=w, features=(name,)) for name, w in zip(features, slopes, strict=True)
-    ]
+    for name, slope in zip(features, slopes, strict=True):
+        terms.append(ItemTerm(weight=slope, features=(name,)))
     policy = EvictionPolicy(score=tuple(terms), rule=LowestOfSample(samples=samples))
     return Trained(policy, model.export_error(eviction.scores(policy, counters)))

@@ -1,4 +1,4 @@
-"""Starting Redis in a folder of its own."""
+"""Starts Redis in a folder of its own."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,9 +8,14 @@ import redis
 
 from harvest.core.services import render
 from harvest.eviction.policy.format import EvictionPolicy
-from harvest.lab.balancing.servers import compress
+from harvest.lab.runtime.logs import compress
 from harvest.lab.runtime.processes import Process, free_port
 from harvest.lab.runtime.testbed import Testbed
+
+POLICY_FILE = "policy.json"
+# The module writes this, and it is compressed once Redis has stopped.
+LIVE_LOG = "module.log"
+LOG_FILE = f"{LIVE_LOG}.gz"
 
 
 @contextmanager
@@ -23,22 +28,29 @@ def cache(
     log: bool = False,
     options: Mapping[str, object] | None = None,
 ) -> Iterator[tuple[Process, int]]:
-    """Redis, with the module if there is a policy to run or a log to write.
+    """Run Redis, and yield its process and its port.
 
-    `options` are further arguments of the module. Yields the process and its port.
+    The module is loaded if there is a policy to run or a log to write. `options` are further
+    arguments for it.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    programs, port = testbed.programs, free_port()
-    work: dict[str, object] = {"log": "module.log"} if log else {}
+    module_arguments: dict[str, object] = {}
+    if log:
+        module_arguments["log"] = LIVE_LOG
     if policy:
-        policy.save(folder / "policy.json")
-        work |= {"policy": "policy.json", "seed": seed}
+        policy.save(folder / POLICY_FILE)
+        module_arguments.update(policy=POLICY_FILE, seed=seed)
+    if module_arguments:
+        module_arguments.update(options or {})
+
+    programs = testbed.programs
+    port = free_port()
     config = render(
         "redis.conf.j2",
         port=port,
         settings=settings,
         module=programs.redis_module / "harvest.so",
-        options=work and work | dict(options or {}),
+        options=module_arguments,
     )
     (folder / "redis.conf").write_text(config, encoding="utf-8")
     argv = [programs.redis, "redis.conf"]
@@ -47,7 +59,8 @@ def cache(
         try:
             yield process, port
         except redis.ConnectionError:
+            # A server that has died explains the error better than its client can.
             process.check_alive()
             raise
     if log:
-        compress(folder / "module.log")
+        compress(folder / LIVE_LOG)

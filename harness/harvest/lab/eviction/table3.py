@@ -4,13 +4,15 @@ The policy that learns reuse for each byte, and every replayed figure, come from
 eviction. The online figures come from other requests.
 """
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from matplotlib.axes import Axes
 
 import harvest.redis
+from harvest.core.arrays import Floats
 from harvest.core.intervals import Interval, mean_interval
 from harvest.eviction.policy import catalogue as evictors
 from harvest.eviction.policy.format import EvictionFeature, EvictionPolicy
@@ -20,6 +22,7 @@ from harvest.lab import checks
 from harvest.lab.eviction.conformance import c_disagreements
 from harvest.lab.eviction.deployments import (
     Deployment,
+    Memory,
     hit_rates,
     measure,
     measuring,
@@ -27,12 +30,15 @@ from harvest.lab.eviction.deployments import (
     weigh,
 )
 from harvest.lab.eviction.greedy import train_evictor
-from harvest.lab.eviction.traffic import ItemClass, Workload
+from harvest.lab.eviction.policies import replay_spec, replayed_hit_rates
+from harvest.lab.eviction.redis_server import LOG_FILE
+from harvest.lab.eviction.workloads import ItemClass, Workload
+from harvest.lab.records import as_row, in_percent, load_settings, plus_minus, save_settings
 from harvest.lab.runtime.testbed import Testbed
 from harvest.lab.suite import LiveSuite, Options
 from harvest.lab.vectors import Conformance, conformance_checks
 from harvest.report import plots
-from harvest.report.findings import Check, Findings, Plot, Table, with_interval
+from harvest.report.findings import Check, Findings, Plot, Table
 
 FULL = Workload(
     items=(
@@ -47,6 +53,7 @@ FULL = Workload(
     redis={"lfu-log-factor": 1, "lfu-decay-time": 0},
 )
 QUICK = FULL.model_copy(update={"warmup": 24_000, "requests": 24_000, "rate": 10_000})
+QUICK_EFFORT = 0.1
 # Under random eviction, idle time is all that stock Redis keeps of a key's history.
 CB_FEATURES: dict[str, list[EvictionFeature]] = {
     "cb": ["log_idle"],
@@ -61,196 +68,233 @@ LABELS = {
     "freq_size": "Freq/size",
     "learned": "Learned",
 }
-STOCK = ("random", "lru", "lfu")
-LOG = "log/module.log.gz"
-EFFORT = {False: 1.0, True: 0.1}
-GIVEN_FILES = {"random": evictors.RANDOM_EVICTION, "freq_size": evictors.FREQ_SIZE}
+GIVEN_POLICIES = {"random": evictors.RANDOM_EVICTION, "freq_size": evictors.FREQ_SIZE}
 PAPER = {"random": 0.485, "lru": 0.482, "lfu": 0.44, "cb": 0.487, "freq_size": 0.589}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A row of the table. Hit rates are fractions."""
+
+    policy: str
+    replay: Interval | None = None
+    online: Interval
+    paper: float | None
+    item_bytes: int
+    module_bytes: int
+
+
 def run(testbed: Testbed, folder: Path, options: Options) -> None:
-    seed, quick = options.seed, options.quick
-    workload = QUICK if quick else FULL
-    (folder / "settings.json").write_text(workload.model_dump_json(indent=2))
-    for_items = round(workload.fits * weigh(testbed, folder / "scales", workload.sizes))
-    tested = partial(
+    """Log random eviction, train on that log, and deploy every policy on other requests."""
+    workload = QUICK if options.quick else FULL
+    save_settings(folder, workload)
+    item_bytes = round(workload.fits * weigh(testbed, folder / "scales", workload.sizes))
+    deploy = partial(
         Deployment,
-        traffic=workload.traffic(2 * seed + 1),
-        memory=for_items,
+        traffic=workload.traffic(2 * options.seed + 1),
+        memory=item_bytes,
         for_items=True,
         paced=False,
-        seed=seed,
+        seed=options.seed,
         settings=workload.redis,
     )
-    logged = tested(evictors.RANDOM_EVICTION, traffic=workload.traffic(2 * seed), log=True)
+    logged = deploy(evictors.RANDOM_EVICTION, traffic=workload.traffic(2 * options.seed), log=True)
     # LRU reads the time, so it must keep to a pace. One other job at a time leaves it room to.
-    with measuring(testbed, folder, {"lru": tested("allkeys-lru", paced=True)}, "Table 3: LRU"):
+    with measuring(testbed, folder, {"lru": deploy("allkeys-lru", paced=True)}, "Table 3: LRU"):
         measure(testbed, folder, {"log": logged}, "Table 3: logging")
-        files = _train(testbed, folder, options) | {"freq_size": evictors.FREQ_SIZE}
-    others = {name: tested(policy) for name, policy in files.items()}
-    others |= {name: tested(f"allkeys-{name}") for name in ("random", "lfu")}
+        trained = _train(testbed, folder, options)
+
+    others = {name: deploy(policy) for name, policy in trained.items()}
+    others["freq_size"] = deploy(evictors.FREQ_SIZE)
+    others["random"] = deploy("allkeys-random")
+    others["lfu"] = deploy("allkeys-lfu")
     measure(testbed, folder, others, "Table 3: the other policies")
 
 
 def _train(testbed: Testbed, folder: Path, options: Options) -> dict[str, EvictionPolicy]:
-    evictions = find_evictions(read_events(folder / LOG))
+    """Train the two bandits and the learned policy, and check that C runs them as Python does."""
+    log = folder / "log" / LOG_FILE
+    evictions = find_evictions(read_events(log))
     bandits = {name: train_evictor(evictions, features) for name, features in CB_FEATURES.items()}
     trained = {name: bandit.policy for name, bandit in bandits.items()}
-    trained["learned"] = harvest.redis.train(
-        folder / LOG, **_memory(folder), effort=EFFORT[options.quick], seed=options.seed
-    ).candidate
+    memory = memory_of(folder / "log")
+    # Here alone the module's metadata is free, so that all policies hold the same bytes.
+    training = harvest.redis.train(
+        log,
+        maxmemory=memory.empty + memory.for_items,
+        reserved=memory.empty,
+        count_metadata=False,
+        effort=QUICK_EFFORT if options.quick else 1.0,
+        seed=options.seed,
+    )
+    trained["learned"] = training.candidate
+
     disagreements = sum(
         c_disagreements(testbed, folder / "vectors" / name, policy, options.seed)
-        for name, policy in (trained | GIVEN_FILES).items()
+        for name, policy in (trained | GIVEN_POLICIES).items()
     )
-    Conformance(disagreements, max(b.export_error for b in bandits.values())).save(folder)
+    export_error = max(bandit.export_error for bandit in bandits.values())
+    Conformance(disagreements, export_error).save(folder)
     return trained
 
 
-def _memory(folder: Path) -> dict[str, Any]:
-    """Here alone the module's metadata is free, so that all policies hold the same bytes."""
+def analyse(folder: Path, quick: bool) -> Findings:
+    """Set each policy's hit rate beside its replay and the paper's figure."""
+    workload = load_settings(folder, Workload)
+    # Runs of version 0.1 have neither a learned policy nor a replay.
+    has_learned = (folder / "learned").is_dir()
+    names = [name for name in LABELS if has_learned or name != "learned"]
+    replayed = _replay(folder, workload, names) if has_learned else {}
+    rates = {name: hit_rates(folder / name) for name in names}
+    memories = {name: memory_of(folder / name) for name in names}
+    warmup_batches = workload.warmup // workload.batch
+    results = {
+        name: Result(
+            policy=name,
+            replay=replayed.get(name),
+            online=mean_interval(rates[name][warmup_batches:]),
+            paper=PAPER.get(name),
+            item_bytes=memories[name].for_items,
+            module_bytes=memories[name].module_metadata,
+        )
+        for name in names
+    }
+
+    found = []
+    if not quick:
+        found += _paper_checks(results)
+        if has_learned:
+            found += _learning_checks(results)
+    found += conformance_checks(folder, "C")
+    found += _fairness_checks(list(memories.values()))
+    return Findings(
+        "Table 3: cache eviction on Redis",
+        [as_row(result) for result in results.values()],
+        [_table(results, workload, quick)],
+        found,
+        _plots(list(results.values()), rates, workload),
+    )
+
+
+def _replay(folder: Path, workload: Workload, names: Sequence[str]) -> dict[str, Interval]:
     memory = memory_of(folder / "log")
-    maxmemory = memory["empty"] + memory["for_items"]
-    return {"maxmemory": maxmemory, "reserved": memory["empty"], "count_metadata": False}
-
-
-def _replay(folder: Path, workload: Workload, names: list[str]) -> dict[str, Interval]:
-    results = harvest.redis.evaluate(
-        read_trace(folder / LOG, rate=workload.rate),
-        **_memory(folder),
-        policies=[name if name in STOCK else folder / name / "policy.json" for name in names],
+    evaluation = harvest.redis.evaluate(
+        read_trace(folder / "log" / LOG_FILE, rate=workload.rate),
+        maxmemory=memory.empty + memory.for_items,
+        reserved=memory.empty,
+        count_metadata=False,
+        policies=[replay_spec(folder / name) for name in names],
         config=workload.redis,
         warmup=workload.warmup / (workload.warmup + workload.requests),
         curve=False,
-    ).results
-    figures = results[["hit_rate", "low", "high"]].to_numpy().tolist()
-    return {name: Interval(*row) for name, row in zip(names, figures, strict=True)}
-
-
-def analyse(folder: Path, quick: bool) -> Findings:
-    workload = Workload.model_validate_json((folder / "settings.json").read_bytes())
-    rows, rates, memory = list[dict[str, Any]](), {}, {}
-    # Runs of version 0.1 have neither a learned policy nor a replay.
-    learned = (folder / "learned").is_dir()
-    names = [name for name in LABELS if learned or name != "learned"]
-    replayed = _replay(folder, workload, names) if learned else {}
-    for name in names:
-        label = LABELS[name]
-        rates[label], memory[name] = hit_rates(folder / name), memory_of(folder / name)
-        rows.append(
-            {"policy": name}
-            | (checks.cells("replay", replayed[name]) if replayed else {})
-            | checks.cells(
-                "online", mean_interval(rates[label][workload.warmup // workload.batch :])
-            )
-            | {"paper": PAPER.get(name), "item_bytes": memory[name]["for_items"]}
-            | {"module_bytes": memory[name]["module_metadata"]}
-        )
-
-    found = conformance_checks(folder, "C") + _fairness_checks(list(memory.values()))
-    total = workload.warmup + workload.requests
-    return Findings(
-        "Table 3: cache eviction on Redis",
-        rows,
-        [_table(rows, workload, quick)],
-        found
-        if quick
-        else _accuracy_checks(rows) + (_learning_checks(rows) if learned else []) + found,
-        [
-            Plot(
-                "table3-hit-rates",
-                "Only policies that weigh an item's size beat Random.",
-                partial(_draw_rates, rows=rows),
-            ),
-            Plot(
-                "table3-over-time",
-                "Hit rate over time. Policies that count accesses drift as the counts grow.",
-                partial(plots.hit_rates, rates=rates, requests=total, warmup=workload.warmup),
-            ),
-        ],
     )
+    return dict(zip(names, replayed_hit_rates(evaluation.results), strict=True))
 
 
-def _fairness_checks(memory: list[dict[str, int]]) -> list[Check]:
-    stored = [found["stored"] for found in memory]
-    backstop = sum(found["stock_evictions"] for found in memory if found["module_metadata"])
+def _fairness_checks(memories: Sequence[Memory]) -> list[Check]:
+    stored = [memory.stored for memory in memories]
+    spread = max(stored) / min(stored) - 1
+    by_redis = sum(memory.stock_evictions for memory in memories if memory.module_metadata)
     return [
-        checks.at_most("Redis never evicted in the module's place (keys)", backstop, 0),
-        checks.at_most(
-            "Every cache ended with the same bytes of items (spread)",
-            max(stored) / min(stored) - 1,
-            0.01,
-        ),
+        checks.at_most("Redis never evicted in the module's place (keys)", by_redis, 0),
+        checks.at_most("Every cache ended with the same bytes of items (spread)", spread, 0.01),
     ]
 
 
-def _accuracy_checks(rows: list[dict[str, Any]]) -> list[Check]:
-    row = {row["policy"]: row for row in rows}
-    off = {name: abs(row[name]["online"] - figure) for name, figure in PAPER.items()}
-    cb_off, lead = off.pop("cb"), row["cb"]["online"] - row["random"]["online"]
+def _paper_checks(results: Mapping[str, Result]) -> list[Check]:
+    gaps = {name: abs(results[name].online.value - figure) for name, figure in PAPER.items()}
+    cb_gap = gaps.pop("cb")
+    random = results["random"].online
     return [
         checks.at_most(
             "Random, LRU, LFU and Freq/size are within 1 point of the paper",
-            max(off.values()),
+            max(gaps.values()),
             0.01,
         ),
-        checks.at_most("The CB policy is within 1.5 points of the paper", cb_off, 0.015),
+        checks.at_most("The CB policy is within 1.5 points of the paper", cb_gap, 0.015),
         checks.at_most(
             "The CB policy is no better than Random, within Random's interval (lead)",
-            lead,
-            row["random"]["online_high"] - row["random"]["online"],
+            results["cb"].online.value - random.value,
+            random.high - random.value,
         ),
     ]
 
 
-def _learning_checks(rows: list[dict[str, Any]]) -> list[Check]:
-    online = {row["policy"]: row["online"] for row in rows}
+def _learning_checks(results: Mapping[str, Result]) -> list[Check]:
+    learned = results["learned"].online.value
+    errors = [
+        abs(result.replay.value - result.online.value)
+        for result in results.values()
+        if result.replay
+    ]
     return [
-        checks.at_least("The learned policy hits 58.5% or more", online["learned"], 0.585),
+        checks.at_least("The learned policy hits 58.5% or more", learned, 0.585),
         checks.at_least(
             "The learned policy is at most 0.3 points under Freq/size (lead)",
-            online["learned"] - online["freq_size"],
+            learned - results["freq_size"].online.value,
             -0.003,
         ),
         checks.at_most(
-            "Replay is within 1 point of online in every row (largest error)",
-            max(abs(row["replay"] - row["online"]) for row in rows),
-            0.01,
+            "Replay is within 1 point of online in every row (largest error)", max(errors), 0.01
         ),
     ]
 
 
-def _table(rows: list[dict[str, Any]], workload: Workload, quick: bool) -> Table:
+def _table(results: Mapping[str, Result], workload: Workload, quick: bool) -> Table:
+    note = (
+        f"{workload.requests:,} requests a policy, after {workload.warmup:,} of warm-up. "
+        "The module's own memory is not counted in maxmemory."
+    )
     return Table(
         "Table 3. Hit rate in percent",
         ["Policy", "Replay", "Online", "Paper", "Memory for items", "Module's own memory"],
-        [
-            [
-                LABELS[row["policy"]],
-                *(with_interval(row, key, scale=100, digits=1) for key in ("replay", "online")),
-                f"{row['paper'] * 100:.1f}" if row["paper"] else "–",
-                f"{row['item_bytes'] / 1e6:.1f} MB",
-                f"{row['module_bytes'] / 1e6:.1f} MB" if row["module_bytes"] else "stock Redis",
-            ]
-            for row in rows
-        ],
-        [
-            f"{workload.requests:,} requests a policy, after {workload.warmup:,} of warm-up. "
-            "The module's own memory is not counted in maxmemory.",
-            checks.QUICK if quick else checks.FITTED,
-        ],
+        [_cells(result) for result in results.values()],
+        [note, checks.QUICK if quick else checks.FITTED],
     )
 
 
-def _draw_rates(axes: Axes, rows: list[dict[str, Any]]) -> None:
-    series = {
-        label: [checks.percent(row, key) for row in rows]
-        for key, label in {"replay": "Replay", "online": "Online"}.items()
-        if key in rows[0]
-    }
-    paper = [row["paper"] and 100 * row["paper"] for row in rows]
-    names = [LABELS[row["policy"]] for row in rows]
-    plots.bars(axes, names, series, "Hit rate (%)", {"Online": paper})
+def _cells(result: Result) -> list[str]:
+    return [
+        LABELS[result.policy],
+        plus_minus(result.replay, scale=100, digits=1),
+        plus_minus(result.online, scale=100, digits=1),
+        f"{result.paper * 100:.1f}" if result.paper else "–",
+        f"{result.item_bytes / 1e6:.1f} MB",
+        f"{result.module_bytes / 1e6:.1f} MB" if result.module_bytes else "stock Redis",
+    ]
+
+
+def _plots(
+    results: Sequence[Result], rates: Mapping[str, Floats], workload: Workload
+) -> list[Plot]:
+    over_time = partial(
+        plots.hit_rates,
+        rates={LABELS[name]: series for name, series in rates.items()},
+        requests=workload.warmup + workload.requests,
+        warmup=workload.warmup,
+    )
+    return [
+        Plot(
+            "table3-hit-rates",
+            "Only policies that weigh an item's size beat Random.",
+            partial(_draw_rates, results=results),
+        ),
+        Plot(
+            "table3-over-time",
+            "Hit rate over time. Policies that count accesses drift as the counts grow.",
+            over_time,
+        ),
+    ]
+
+
+def _draw_rates(axes: Axes, results: Sequence[Result]) -> None:
+    series = {}
+    if results[0].replay:
+        series["Replay"] = [in_percent(result.replay) for result in results]
+    series["Online"] = [in_percent(result.online) for result in results]
+    paper = [100 * result.paper if result.paper else None for result in results]
+    labels = [LABELS[result.policy] for result in results]
+    plots.bars(axes, labels, series, "Hit rate (%)", {"Online": paper})
 
 
 SUITE = LiveSuite(run=run, analyse=analyse)

@@ -14,6 +14,7 @@ import polars as pl
 from harvest.balancing.policy.format import BalancingPolicy
 from harvest.lab.balancing import deployments as balancing
 from harvest.lab.balancing import servers
+from harvest.lab.balancing.backends import check_backends_kept_up
 from harvest.lab.migration.site_workload import RESOURCES, SITES, Workload
 from harvest.lab.runtime import locust
 from harvest.lab.runtime.processes import Process
@@ -36,7 +37,7 @@ def collect(testbed: Testbed, workload: Workload, folders: Mapping[int, Path]) -
         ]
         locust.finish("SMALL: timing test jobs", running, [])
     for folder, spec in specs.items():
-        balancing.check_backends_kept_up(folder)
+        check_backends_kept_up(folder)
         (folder / "programs.json").write_text(json.dumps(spec["programs"]))
         _table(folder, spec["trials"]).write_parquet(folder / "table.parquet")
         for name in ("generator.json", "patterns.json", "completions.json", "progress"):
@@ -117,7 +118,7 @@ def deploy(
         balancing.send(testbed, folder, pd.concat(plans), "SMALL: running live", running)
     balancing.check_trustworthy(folder)
     for name in deployments:
-        balancing.check_backends_kept_up(folder / name)
+        check_backends_kept_up(folder / name)
 
 
 def _spec(deployment: Deployment, compression: float) -> dict[str, Any]:
