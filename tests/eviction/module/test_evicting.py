@@ -223,6 +223,6 @@ def test_commands_with_nonsense_for_arguments_do_no_harm(start):
 
 def test_mixed_operations_leave_the_replica_and_the_append_only_file_equal(each_testbed, tmp_path):
     found = soak(each_testbed, tmp_path, arbitrary_reuse_policy(0), 30_000, seed=1)
-    assert found["equal data"]
-    assert found["evictions by the module"] > 1000
-    assert found["keys"] == found["keys known to the module"]
+    assert found.equal_data
+    assert found.evictions_by_module > 1000
+    assert found.keys == found.keys_known_to_module

@@ -5,7 +5,7 @@ All three start from random rules. The rivals get several settings, and are cred
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,30 +23,37 @@ CMA_STEP = 0.3
 LABELS = {"teacher": "TEACHER", "point": "Point-based alone", "cma": "CMA-ES"}
 
 
-def compare(
-    training: Cases, held_out: Cases, budgets: Sequence[int], seed: int
-) -> list[dict[str, Any]]:
-    """The held-out speed-up of what each search has found after each budget."""
+class Point(NamedTuple):
+    """The held-out speed-up of what a search, under one setting, found in so many tests."""
+
+    search: str
+    setting: str
+    tests: int
+    speed_up: float
+
+
+def compare(training: Cases, held_out: Cases, budgets: Sequence[int], seed: int) -> list[Point]:
+    """Run every search under each of its settings, and score it after each budget."""
     problem = Migration(training)
-    searches = {
-        ("teacher", ""): (
-            search(problem, n, seed, refine=problem.refine)[-1].best for n in budgets
-        ),
-        **{
-            ("point", f"rate {rate}"): _point_based(Migration(training, rate), budgets, seed)
-            for rate in LEARNING_RATES
-        },
-        **{
-            ("cma", f"{size} × {batch}"): _cma(problem, budgets, seed, size, batch)
-            for size, batch in CMA_SETTINGS
-        },
-    }
-    return [
-        {"search": name, "setting": setting, "tests": tests}
-        | {"speed_up": float(held_out.outcomes(rules).speed_up.mean())}
-        for (name, setting), found in searches.items()
-        for tests, rules in zip(budgets, found, strict=True)
-    ]
+    searches = {("teacher", ""): _teacher(problem, budgets, seed)}
+    for rate in LEARNING_RATES:
+        searches["point", f"rate {rate}"] = _point_based(Migration(training, rate), budgets, seed)
+    for size, batch in CMA_SETTINGS:
+        searches["cma", f"{size} × {batch}"] = _cma(problem, budgets, seed, size, batch)
+
+    points = []
+    for (name, setting), found in searches.items():
+        for tests, rules in zip(budgets, found, strict=True):
+            speed_up = float(held_out.outcomes(rules).speed_up.mean())
+            points.append(Point(name, setting, tests, speed_up))
+    return points
+
+
+def _teacher(problem: Migration, budgets: Sequence[int], seed: int) -> Iterator[Floats]:
+    """TEACHER plans for its whole budget, so it starts afresh for each."""
+    for budget in budgets:
+        generations = search(problem, budget, seed, refine=problem.refine)
+        yield generations[-1].best
 
 
 def _point_based(problem: Migration, budgets: Sequence[int], seed: int) -> Iterator[Floats]:
@@ -70,26 +77,36 @@ def _cma(
         rules[:, LEAST] = table[:, LEAST] > 0
         return np.asarray(rules)
 
-    random, spent = np.random.default_rng(seed), 0
-    options = {"popsize": size, "CMA_diagonal": True, "verbose": -9, "seed": np.nan}
-    options["randn"] = lambda *shape: random.standard_normal(shape)  # type: ignore[assignment]
+    random = np.random.default_rng(seed)
+    # CMA-ES draws from our generator, and a seed of NaN keeps it from seeding numpy's global one.
+    options = {
+        "popsize": size,
+        "CMA_diagonal": True,
+        "verbose": -9,
+        "seed": np.nan,
+        "randn": lambda *shape: random.standard_normal(shape),
+    }
     strategy = cma.CMAEvolutionStrategy(np.zeros(4 * problem.sites), CMA_STEP, options)
+    spent = 0
     for budget in budgets:
         # Its last generation may run past the budget, in its favour.
         while spent < budget:
-            vectors, cases = strategy.ask(), random.integers(problem.cases, size=batch)
+            vectors = strategy.ask()
+            cases = random.integers(problem.cases, size=batch)
             strategy.tell(vectors, [-problem.test(decoded(one), cases).mean() for one in vectors])
             spent += size * batch
         yield decoded(strategy.mean)
 
 
 def curves(found: pd.DataFrame) -> pd.DataFrame:
-    """Mean speed-up, with a row for each budget and a column for each search."""
+    """Return the best setting's mean speed-up, by budget (rows) and search (columns)."""
     means = found.groupby(["search", "setting", "tests"], dropna=False)["speed_up"].mean()
     return means.groupby(["search", "tests"]).max().unstack("search")[list(LABELS)]
 
 
 def tests_to_reach(curve: "pd.Series[float]", level: float) -> float:
-    """Read off between budgets. A search that never gets there is given twice its largest."""
-    best, budgets = curve.cummax().to_numpy(), np.log(curve.index.to_numpy())
-    return float(np.exp(np.interp(level, best, budgets, right=budgets[-1] + np.log(2))))
+    """Interpolate the tests that reach a level. A search that never does gets twice its most."""
+    best_so_far = curve.cummax().to_numpy()
+    log_budgets = np.log(curve.index.to_numpy())
+    never = log_budgets[-1] + np.log(2)
+    return float(np.exp(np.interp(level, best_so_far, log_budgets, right=never)))

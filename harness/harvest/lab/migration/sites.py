@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from harvest.balancing.policy.format import BalancingPolicy
 from harvest.lab.balancing import deployments as balancing
 from harvest.lab.balancing import servers
 from harvest.lab.balancing.backends import check_backends_kept_up
-from harvest.lab.migration.site_workload import RESOURCES, SITES, Workload
+from harvest.lab.migration.site_workload import RESOURCES, SITES, Trial, Workload
 from harvest.lab.runtime import locust
 from harvest.lab.runtime.processes import Process
 from harvest.lab.runtime.testbed import Testbed
@@ -28,7 +27,10 @@ STAGGER = 0.07
 
 
 def collect(testbed: Testbed, workload: Workload, folders: Mapping[int, Path]) -> None:
-    """Phases 1 and 2 for each seed. Leaves table.parquet, in the form that users give."""
+    """Record load patterns and time the test jobs under them, for each seed: phases 1 and 2.
+
+    Each seed's folder gets table.parquet, in the form that users give.
+    """
     specs = {folder: workload.generate(seed) for seed, folder in folders.items()}
     with ExitStack() as stack:
         running = [
@@ -45,30 +47,31 @@ def collect(testbed: Testbed, workload: Workload, folders: Mapping[int, Path]) -
 
 
 def _backend(
-    testbed: Testbed, folder: Path, name: str, spec: Mapping[str, Any]
+    testbed: Testbed, folder: Path, name: str, spec: Mapping[str, object]
 ) -> AbstractContextManager[Process]:
+    """Run the program backends/NAME.py on a spec, in a new folder."""
     folder.mkdir(parents=True)
     (folder / f"{name}.json").write_text(json.dumps(spec))
     argv = [testbed.programs.python, testbed.programs.backends / f"{name}.py", f"{name}.json"]
     return testbed.backends.running(name, argv, folder, {})
 
 
-def _table(folder: Path, trials: Sequence[tuple[int, int, float, str]]) -> pl.DataFrame:
-    patterns, completions = (
-        json.loads((folder / f"{name}.json").read_text()) for name in ("patterns", "completions")
-    )
-    samples = [
-        pl.from_numpy(np.array(rows), ["time", *RESOURCES]).select(
-            pl.lit(pattern, pl.Int64).alias("pattern"), pl.lit(site).alias("site"), pl.all()
-        )
-        for pattern, sites in enumerate(patterns)
-        for site, rows in zip(SITES, sites, strict=True)
-    ]
-    runs = [
-        (pattern, list(SITES)[site], float(start), job, checkpoint, seconds)
-        for (pattern, site, start, job), times in zip(trials, completions, strict=True)
-        for checkpoint, seconds in enumerate(times, 1)
-    ]
+def _table(folder: Path, trials: Sequence[Trial]) -> pl.DataFrame:
+    """Join the generator's samples of load and its completion times into one table."""
+    patterns = json.loads((folder / "patterns.json").read_text())
+    samples = []
+    for pattern, sites in enumerate(patterns):
+        for site, rows in zip(SITES, sites, strict=True):
+            load = pl.from_numpy(np.array(rows), ["time", *RESOURCES])
+            labels = [pl.lit(pattern, pl.Int64).alias("pattern"), pl.lit(site).alias("site")]
+            samples.append(load.select(*labels, pl.all()))
+
+    times = json.loads((folder / "completions.json").read_text())
+    runs = []
+    for trial, checkpoints in zip(trials, times, strict=True):
+        site = list(SITES)[trial.site]
+        for checkpoint, seconds in enumerate(checkpoints, start=1):
+            runs.append((trial.pattern, site, float(trial.start), trial.job, checkpoint, seconds))
     names = ["pattern", "site", "time", "job", "checkpoint", "completion"]
     return pl.concat([*samples, pl.DataFrame(runs, names, orient="row")], how="diagonal")
 
@@ -94,26 +97,16 @@ class Deployment:
 def deploy(
     testbed: Testbed, folder: Path, deployments: Mapping[str, Deployment], compression: float
 ) -> None:
-    """Phase 5. Leaves what `completions` reads in `folder`/NAME for each deployment."""
-    running, plans = list[Process](), []
+    """Run the deployments at the same time: phase 5.
+
+    Each leaves what `completions` reads in `folder`/NAME.
+    """
+    running = []
+    plans = []
     with ExitStack() as stack:
         for number, (name, deployment) in enumerate(deployments.items()):
-            own = folder / name
-            sites = stack.enter_context(
-                _backend(testbed, own, "sites", _spec(deployment, compression))
-            )
-            sites.wait_ready((own / "ports.json").exists)
-            (own / "sites.json").unlink()
-            ports = np.reshape(
-                json.loads((own / "ports.json").read_text()), deployment.patterns.shape
-            )
-            nginx, port = stack.enter_context(
-                servers.proxy(
-                    testbed, own / "nginx", ports.tolist(), deployment.policy, deployment.seed
-                )
-            )
-            (own / "nginx.port").write_text(str(port))
-            running += sites, nginx
+            processes, port = _start(testbed, folder / name, deployment, compression, stack)
+            running += processes
             plans.append(_plan(deployment.jobs, port, compression, number * STAGGER))
         balancing.send(testbed, folder, pd.concat(plans), "SMALL: running live", running)
     balancing.check_trustworthy(folder)
@@ -121,30 +114,47 @@ def deploy(
         check_backends_kept_up(folder / name)
 
 
-def _spec(deployment: Deployment, compression: float) -> dict[str, Any]:
+def _start(
+    testbed: Testbed, folder: Path, deployment: Deployment, compression: float, stack: ExitStack
+) -> tuple[list[Process], int]:
+    """Start a deployment's sites and its Nginx. Return both processes, and Nginx's port."""
+    sites = stack.enter_context(_backend(testbed, folder, "sites", _spec(deployment, compression)))
+    sites.wait_ready((folder / "ports.json").exists)
+    (folder / "sites.json").unlink()
+    ports = json.loads((folder / "ports.json").read_text())
+    clusters = np.reshape(ports, deployment.patterns.shape).tolist()
+    proxy = servers.proxy(testbed, folder / "nginx", clusters, deployment.policy, deployment.seed)
+    nginx, port = stack.enter_context(proxy)
+    (folder / "nginx.port").write_text(str(port))
+    return [sites, nginx], port
+
+
+def _spec(deployment: Deployment, compression: float) -> dict[str, object]:
+    """Return what backends/sites.py takes."""
     table = pl.read_parquet(deployment.collected / "table.parquet")
     recorded = table.filter(pl.col("job").is_null()).partition_by("pattern", "site", as_dict=True)
-    return vars(deployment.delays) | {
-        "compression": compression,
-        "indices": deployment.indices.model_dump(),
-        "programs": json.loads((deployment.collected / "programs.json").read_text()),
-        "sites": [
-            {
+    sites = []
+    for cluster, patterns in enumerate(deployment.patterns.tolist()):
+        for place, original in enumerate(deployment.originals):
+            load = recorded[patterns[place], original].select("time", *RESOURCES)
+            site = {
                 "group": f"group{cluster}",
                 "name": str(place + 1),
                 "original": original,
                 "capacity": SITES[original],
-                "pattern": recorded[pattern, original].select("time", *RESOURCES).rows(),
+                "pattern": load.rows(),
             }
-            for cluster, patterns in enumerate(deployment.patterns.tolist())
-            for place, (original, pattern) in enumerate(
-                zip(deployment.originals, patterns, strict=True)
-            )
-        ],
+            sites.append(site)
+    return vars(deployment.delays) | {
+        "compression": compression,
+        "indices": deployment.indices.model_dump(),
+        "programs": json.loads((deployment.collected / "programs.json").read_text()),
+        "sites": sites,
     }
 
 
 def _plan(jobs: pd.DataFrame, port: int, compression: float, delay: float) -> pd.DataFrame:
+    """The first request is no job. It starts the sites' clocks."""
     paths = [
         f"group{job['cluster']}/{job['job']}/{job['checkpoint']}/{number}?site={job['home'] + 1}"
         for number, job in enumerate(jobs.to_dict("records"))
@@ -159,8 +169,11 @@ def _plan(jobs: pd.DataFrame, port: int, compression: float, delay: float) -> pd
 
 
 def completions(folder: Path, compression: float) -> pl.DataFrame:
-    """From Nginx's log, each job's `number`, its `seconds` of the sites' time, and the `place` of
-    the site that ran it among all the deployment's."""
+    """Read each job's `number`, `seconds` and `place` from Nginx's log.
+
+    The seconds are the sites' own. The place is that of the site that ran the job, among all the
+    deployment's.
+    """
     ports = json.loads((folder / "ports.json").read_text())
     line = r'/(?<number>\d+)\?site=\S+ \S+ 200 .* rt=(?<seconds>\S+) .*ua="[\d.]+:(?<port>\d+)"'
     with opened(folder / "nginx/access.log.gz", "the run's log") as blocks:

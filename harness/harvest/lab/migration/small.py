@@ -1,8 +1,7 @@
 """SMALL's five phases: load patterns, completion times, load indices, policies, and a live run."""
 
-import json
 import time
-from itertools import product
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +18,11 @@ from harvest.lab.migration.stored import (
     ORIGINALS,
     SERVERS,
     Cell,
+    Learning,
     Seed,
     Settings,
-    delays_of,
 )
+from harvest.lab.records import load_settings, save_record, save_settings
 from harvest.lab.runtime.testbed import Testbed
 from harvest.lab.suite import LiveSuite, Options
 from harvest.migration.comparator import learn_indices
@@ -35,8 +35,8 @@ FULL = Settings(
     seeds=5,
     tests=TESTS,
     budgets=[4500 * 2**power for power in range(8)],
-    compared=[(100, 100), (5000, 100)],
-    live=[(100, 500), (2000, 1000)],
+    compared=[Cell(100, 100), Cell(5000, 100)],
+    live=[Cell(100, 500), Cell(2000, 1000)],
     clusters=4,
 )
 QUICK = Settings(
@@ -53,16 +53,17 @@ QUICK = Settings(
     seeds=2,
     tests=20_000,
     budgets=[4500, 9000],
-    compared=[(100, 100)],
-    live=[(100, 1000)],
+    compared=[Cell(100, 100)],
+    live=[Cell(100, 1000)],
     clusters=1,
 )
 
 
 def run(testbed: Testbed, folder: Path, options: Options) -> None:
+    """Time the test jobs, learn from those times, and run some of the policies live."""
     settings = QUICK if options.quick else FULL
     settings = settings.model_copy(update={"first_seed": options.seed * settings.seeds})
-    (folder / "settings.json").write_text(settings.model_dump_json(indent=2))
+    save_settings(folder, settings)
     seeds = settings.stored_in(folder)
     sites.collect(testbed, settings.workload, {seed.number: seed.folder for seed in seeds})
     with task("SMALL: learning") as advance:
@@ -71,17 +72,12 @@ def run(testbed: Testbed, folder: Path, options: Options) -> None:
             _learn(seed, settings)
             _compare_searches(seed, settings)
     for cell in settings.live:
-        deployments = {seed.folder.name: _deployment(seed, settings, cell) for seed in seeds}
-        sites.deploy(
-            testbed, seeds[0].live(cell).parent, deployments, settings.workload.compression
-        )
-        for seed, deployment in zip(seeds, deployments.values(), strict=True):
-            np.savetxt(seed.live(cell) / "patterns.csv", deployment.patterns, "%d", ",")
-            deployment.jobs.to_csv(seed.live(cell) / "jobs.csv", index=False)
+        _run_live(testbed, seeds, settings, cell)
 
 
 def analyse(folder: Path, quick: bool) -> Findings:
-    settings = Settings.model_validate_json((folder / "settings.json").read_bytes())
+    """Score the indices and policies on the held-out patterns, and read the live runs."""
+    settings = load_settings(folder, Settings)
     return judge(settings, settings.stored_in(folder), quick)
 
 
@@ -92,49 +88,55 @@ def _learn(seed: Seed, settings: Settings) -> None:
     for cell in CELLS:
         rules = learn_rules(seed.cases(seed.training, cell), settings.tests, seed.number)
         as_policy(rules, SERVERS, "arg_site").save(seed.policy_file(cell))
-    (seed.folder / "learning.json").write_text(json.dumps({"seconds": time.perf_counter() - began}))
+    save_record(seed.folder / "learning.json", Learning(time.perf_counter() - began))
 
 
 def _compare_searches(seed: Seed, settings: Settings) -> None:
-    rows = [
-        {"migration_ms": cell[0], "interval_ms": cell[1]} | row
-        for cell in settings.compared
-        for row in compare(
-            seed.cases(seed.training, cell),
-            seed.cases(seed.held_out, cell),
-            settings.budgets,
-            seed.number,
-        )
-    ]
+    rows = []
+    for cell in settings.compared:
+        training = seed.cases(seed.training, cell)
+        held_out = seed.cases(seed.held_out, cell)
+        for point in compare(training, held_out, settings.budgets, seed.number):
+            rows.append(cell._asdict() | point._asdict())
     pd.DataFrame(rows).to_csv(seed.folder / "searches.csv", index=False)
 
 
-def _deployment(seed: Seed, settings: Settings, cell: Cell) -> sites.Deployment:
+def _run_live(testbed: Testbed, seeds: Sequence[Seed], settings: Settings, cell: Cell) -> None:
+    deployments = {seed.folder.name: _deployment(seed, settings, cell) for seed in seeds}
+    folder = seeds[0].live(cell).parent
+    sites.deploy(testbed, folder, deployments, settings.workload.compression)
+    for name, deployment in deployments.items():
+        np.savetxt(folder / name / "patterns.csv", deployment.patterns, "%d", ",")
+        deployment.jobs.to_csv(folder / name / "jobs.csv", index=False)
+
+
+def _cluster_patterns(own: int, held_out: np.ndarray, random: np.random.Generator) -> list[int]:
     """In a cluster the four sites replay one held-out pattern, and their clones replay others."""
+    others = held_out[held_out != own]
+    patterns = []
+    for copies in COPIES:
+        patterns += [own, *random.permutation(others)[: copies - 1]]
+    return patterns
+
+
+def _deployment(seed: Seed, settings: Settings, cell: Cell) -> sites.Deployment:
     random = np.random.default_rng([seed.number, *cell])
     held_out = seed.held_out.runs["pattern"].unique().sort().to_numpy()
-    patterns = [
-        [
-            pattern
-            for copies in COPIES
-            for pattern in (own, *random.permutation(held_out[held_out != own])[: copies - 1])
-        ]
-        for own in random.permutation(held_out)[: settings.clusters]
+    chosen = random.permutation(held_out)[: settings.clusters]
+    patterns = [_cluster_patterns(own, held_out, random) for own in chosen]
+    starts = [
+        (cluster, second, job)
+        for cluster in range(len(patterns))
+        for second, job in settings.workload.starts
     ]
-    jobs = pd.DataFrame(
-        [
-            (cluster, *start)
-            for cluster, start in product(range(len(patterns)), settings.workload.starts)
-        ],
-        columns=["cluster", "time", "job"],
-    )
+    jobs = pd.DataFrame(starts, columns=["cluster", "time", "job"])
     jobs["checkpoint"] = random.permutation(len(jobs)) % CHECKPOINTS + 1
     jobs["home"] = random.permutation(len(jobs)) % len(SERVERS)
     return sites.Deployment(
         seed.folder,
         seed.indices,
         seed.policy(cell),
-        delays_of(cell),
+        cell.delays,
         ORIGINALS,
         np.array(patterns),
         jobs,

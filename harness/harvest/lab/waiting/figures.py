@@ -1,18 +1,16 @@
 """The tables and the four figures of the machine-health suite."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from harvest.bandits.planning import CONSTANT, plan
+from harvest.lab.waiting.results import EVALUATION, LEARNING, Errors, Truth
 from harvest.report.findings import Plot, Table
 from harvest.report.numbers import number
-
-Row = dict[str, Any]
 
 ESTIMATORS = {
     "ips": "IPS",
@@ -23,75 +21,99 @@ ESTIMATORS = {
 LEARNERS = {"bandit": "Bandit", "implied": "With implied outcomes"}
 SIZES_SHOWN = (500, 3500, 10_000)
 # The constants of the paper's Figures 1 and 2.
-DELTA, ERROR, EPSILON, POLICIES = 0.01, 0.05, 0.04, 10**6
+DELTA = 0.01
+ERROR = 0.05
+EPSILON = 0.04
+POLICIES = 10**6
+GREY = "#777777"
 
 
-def data_name(truth: Row) -> str:
-    return "synthetic incidents" if truth["synthetic"] else "your incidents"
+def tables(results: Sequence[Errors], truth: Truth, notes: Sequence[str]) -> list[Table]:
+    """Return the table of true downtimes, and those of Figures 3 and 4."""
+    return [
+        _downtime_table(truth),
+        _evaluation_table(_of_figure(results, EVALUATION), truth),
+        _learning_table(_of_figure(results, LEARNING), truth, notes),
+    ]
 
 
-def tables(rows: Sequence[Row], truth: Row, notes: Sequence[str]) -> list[Table]:
-    def shares(row: Row, *keys: str) -> list[str]:
-        return [number(row.get(key), "+.2%" if key == "bias" else ".1%") for key in keys]
+def _of_figure(results: Sequence[Errors], figure: int) -> list[Errors]:
+    return [errors for errors in results if errors.figure == figure]
 
-    data, waits = data_name(truth), truth["waits"]
-    policies = {
-        f"Default, {truth['default_wait']}": truth["default"],
-        f"Best fixed wait, {truth['best_wait']}": truth["best_fixed"],
-        "Bandit, from 10,000 points": truth["learned"],
-        "Full feedback": truth["full_feedback"],
+
+def _percentages(*shares: float | None) -> list[str]:
+    return [number(share, ".1%") for share in shares]
+
+
+def _downtime_table(truth: Truth) -> Table:
+    downtimes = {
+        f"Default, {truth.default_wait}": truth.default,
+        f"Best fixed wait, {truth.best_wait}": truth.best_fixed,
+        "Bandit, from 10,000 points": truth.learned,
+        "Full feedback": truth.full_feedback,
     }
-    values = [
-        [name, f"{value / truth['seconds_in_unit']:.1f}", f"{value / truth['default'] - 1:+.1%}"]
-        for name, value in policies.items()
+    cells = [
+        [name, f"{seconds / truth.seconds_in_unit:.1f}", f"{seconds / truth.default - 1:+.1%}"]
+        for name, seconds in downtimes.items()
     ]
-    errors = ("median", "paper_median", "p95", "paper_p95", "bias", "coverage", "beats_default")
-    evaluation = [
-        [f"{row['points']:,}", ESTIMATORS[row["method"]], *shares(row, *errors)]
-        for row in rows
-        if row["figure"] == 3 and row["points"] in SIZES_SHOWN
-    ]
-    learning = [
+    return Table(
+        f"Downtime of an incident in VM-{truth.unit or 'time'}, on {truth.data_name}",
+        ["Policy", "Mean", "Against the default"],
+        cells,
+        [f"Half of {truth.incidents:,} incidents train, and these are the other half."],
+    )
+
+
+def _evaluation_table(results: Sequence[Errors], truth: Truth) -> Table:
+    cells = [
         [
-            f"{row['points']:,}",
-            LEARNERS[row["method"]],
-            f"{row['runs']:,}",
-            *shares(row, "median", "paper_median", "p95"),
+            f"{errors.points:,}",
+            ESTIMATORS[errors.method],
+            *_percentages(errors.median, errors.paper_median, errors.p95, errors.paper_p95),
+            number(errors.bias, "+.2%"),
+            *_percentages(errors.coverage, errors.beats_default),
         ]
-        for row in rows
-        if row["figure"] == 4
+        for errors in results
+        if errors.points in SIZES_SHOWN
+    ]
+    note = (
+        f"{results[0].runs:,} runs, with random waits from {truth.waits[0]} to {truth.waits[-1]}. "
+        "Covers and Beats are the shares of runs whose 95% interval holds the truth, and "
+        "lies below the default's downtime."
+    )
+    return Table(
+        f"Figure 3. Error in the bandit policy's downtime, on {truth.data_name}",
+        ["Points", "Estimator", "Median", "Paper", "p95", "Paper", "Bias", "Covers", "Beats"],
+        cells,
+        [note],
+        wordy=(1,),
+    )
+
+
+def _learning_table(results: Sequence[Errors], truth: Truth, notes: Sequence[str]) -> Table:
+    cells = [
+        [
+            f"{errors.points:,}",
+            LEARNERS[errors.method],
+            f"{errors.runs:,}",
+            *_percentages(errors.median, errors.paper_median, errors.p95),
+        ]
+        for errors in results
     ]
     origin = "The paper's figures are from Azure's incidents, and ours were not fitted to them."
-    return [
-        Table(
-            f"Downtime of an incident in VM-{truth['unit'] or 'time'}, on {data}",
-            ["Policy", "Mean", "Against the default"],
-            values,
-            [f"Half of {truth['incidents']:,} incidents train, and these are the other half."],
-        ),
-        Table(
-            f"Figure 3. Error in the bandit policy's downtime, on {data}",
-            ["Points", "Estimator", "Median", "Paper", "p95", "Paper", "Bias", "Covers", "Beats"],
-            evaluation,
-            [
-                f"{rows[0]['runs']:,} runs, with random waits from {waits[0]} to {waits[-1]}. "
-                "Covers and Beats are the shares of runs whose 95% interval holds the truth, and "
-                "lies below the default's downtime."
-            ],
-            wordy=(1,),
-        ),
-        Table(
-            f"Figure 4. Downtime above that of full feedback, on {data}",
-            ["Points", "Learner", "Runs", "Median", "Paper, at most", "p95"],
-            learning,
-            [origin, *notes],
-            wordy=(1,),
-        ),
-    ]
+    return Table(
+        f"Figure 4. Downtime above that of full feedback, on {truth.data_name}",
+        ["Points", "Learner", "Runs", "Median", "Paper, at most", "p95"],
+        cells,
+        [origin, *notes],
+        wordy=(1,),
+    )
 
 
-def figures(rows: Sequence[Row], truth: Row) -> list[Plot]:
-    constants, data = f"Equation 1, with C = {CONSTANT:g} and δ = {DELTA}", data_name(truth)
+def figures(results: Sequence[Errors], truth: Truth) -> list[Plot]:
+    """Return the paper's Figures 1 to 4."""
+    constants = f"Equation 1, with C = {CONSTANT:g} and δ = {DELTA}"
+    data = truth.data_name
     spread = "Points are medians, and bars run from the 5th to the 95th percentile."
     return [
         Plot(
@@ -108,12 +130,12 @@ def figures(rows: Sequence[Row], truth: Row) -> list[Plot]:
         Plot(
             "figure3-evaluation",
             f"Figure 3. Off-policy estimates against full feedback, on {data}. {spread}",
-            partial(_draw_evaluation, rows=[r for r in rows if r["figure"] == 3], truth=truth),
+            partial(_draw_evaluation, results=_of_figure(results, EVALUATION), truth=truth),
         ),
         Plot(
             "figure4-learning",
             f"Figure 4. Learning from random waits against full feedback, on {data}. {spread}",
-            partial(_draw_learning, rows=[r for r in rows if r["figure"] == 4], truth=truth),
+            partial(_draw_learning, results=_of_figure(results, LEARNING), truth=truth),
         ),
     ]
 
@@ -130,6 +152,7 @@ def _draw_data_needed(axes: Axes) -> None:
 
 
 def _short(count: float) -> str:
+    """Write a count as in 10k or 1M."""
     thousands = int(np.clip(np.log10(count) // 3, 0, 4))
     return f"{count / 1000**thousands:g}{' kMGT'[thousands]}".strip()
 
@@ -144,35 +167,38 @@ def _draw_accuracy(axes: Axes) -> None:
     axes.grid()
 
 
-def _draw_evaluation(axes: Axes, rows: Sequence[Row], truth: Row) -> None:
-    _draw_spreads(axes, rows, ESTIMATORS, truth["default"] / truth["learned"] - 1)
-    for row in rows:
-        if "paper_p95" in row:
-            bound = row["paper_p95"]
-            _mark(axes, [row["points"]] * 2, [-bound, bound], "The paper's IPS, at most")
-    axes.set(xlabel=f"Test points ({data_name(truth)})", ylabel="Estimate against the truth")
+def _draw_evaluation(axes: Axes, results: Sequence[Errors], truth: Truth) -> None:
+    _draw_spreads(axes, results, ESTIMATORS, truth.default / truth.learned - 1)
+    for errors in results:
+        if bound := errors.paper_p95:
+            _mark(axes, [errors.points] * 2, [-bound, bound], "The paper's IPS, at most")
+    axes.set(xlabel=f"Test points ({truth.data_name})", ylabel="Estimate against the truth")
 
 
-def _draw_learning(axes: Axes, rows: Sequence[Row], truth: Row) -> None:
-    _draw_spreads(axes, rows, LEARNERS, truth["default"] / truth["full_feedback"] - 1)
-    best = truth["best_fixed"] / truth["full_feedback"] - 1
-    axes.axhline(best, color="#777777", linestyle=":", label="The best fixed wait")
-    papers = [(row["points"], row["paper_median"]) for row in rows if "paper_median" in row]
-    _mark(axes, [size for size, _ in papers], [gap for _, gap in papers], "The paper, at most")
-    axes.set(xlabel=f"Training points ({data_name(truth)})", ylabel="Downtime above full feedback")
+def _draw_learning(axes: Axes, results: Sequence[Errors], truth: Truth) -> None:
+    _draw_spreads(axes, results, LEARNERS, truth.default / truth.full_feedback - 1)
+    best_fixed = truth.best_fixed / truth.full_feedback - 1
+    axes.axhline(best_fixed, color=GREY, linestyle=":", label="The best fixed wait")
+    paper = {errors.points: errors.paper_median for errors in results if errors.paper_median}
+    _mark(axes, list(paper), list(paper.values()), "The paper, at most")
+    axes.set(xlabel=f"Training points ({truth.data_name})", ylabel="Downtime above full feedback")
 
 
-def _draw_spreads(axes: Axes, rows: Sequence[Row], names: dict[str, str], default: float) -> None:
-    for place, (method, label) in enumerate(names.items()):
-        own = [row for row in rows if row["method"] == method]
-        points, low, middle, high = (
-            np.array([row[key] for row in own]) for key in ("points", "low", "middle", "high")
-        )
-        beside = points * 1.06 ** (place - (len(names) - 1) / 2)
-        axes.errorbar(beside, middle, [middle - low, high - middle], fmt="o", ms=4, label=label)
-    axes.axhline(default, color="#777777", linestyle="--", label="The default wait")
-    axes.axhline(0, color="#777777", linewidth=0.8)
-    sizes = sorted({row["points"] for row in rows})
+def _draw_spreads(
+    axes: Axes, results: Sequence[Errors], labels: Mapping[str, str], default: float
+) -> None:
+    for place, (method, label) in enumerate(labels.items()):
+        own = [errors for errors in results if errors.method == method]
+        # Methods stand side by side on the logarithmic axis.
+        shift = 1.06 ** (place - (len(labels) - 1) / 2)
+        points = [errors.points * shift for errors in own]
+        middles = [errors.middle for errors in own]
+        below = [errors.middle - errors.low for errors in own]
+        above = [errors.high - errors.middle for errors in own]
+        axes.errorbar(points, middles, [below, above], fmt="o", ms=4, label=label)
+    axes.axhline(default, color=GREY, linestyle="--", label="The default wait")
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    sizes = sorted({errors.points for errors in results})
     axes.set_xscale("log")
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
     axes.minorticks_off()

@@ -19,7 +19,10 @@ NEARLY = 0.91
 
 
 class Experiment:
-    """The first half of the incidents train, and the second half test."""
+    """Incidents with the downtime that each wait would have given. Half train, and half test.
+
+    A policy is an array that gives each test incident a place in `waits`.
+    """
 
     def __init__(self, log: Waits, source: str) -> None:
         self.default = usual_wait(log)
@@ -32,22 +35,25 @@ class Experiment:
             )
         if len(log) < LEAST_INCIDENTS:
             raise InputError(f"{source}: this suite needs at least {LEAST_INCIDENTS} incidents.")
-        self.log = log = replace(log, reboot=reboot_costs(log))
-        self.waits = np.array([w for w in usual_waits(log) if w < NEARLY * self.default])
+        log = replace(log, reboot=reboot_costs(log))
+        self.log = log
+        self.waits = np.array([wait for wait in usual_waits(log) if wait < NEARLY * self.default])
         self.downtime = implied_outcomes(log, self.waits, [np.arange(len(log))]).downtime
         self.training, self.testing = np.array_split(np.arange(len(log)), 2)
         self.learner = WaitLearner(log.context, log.weight)
         self._examples = self.learner.examples(self.training)
 
     def costs(self, policy: np.ndarray) -> Floats:
-        """Of each test incident, under a policy that gives each a place in `waits`."""
+        """Return each test incident's weighted downtime under a policy."""
         return np.asarray(self.log.weight[self.testing] * self.downtime[self.testing, policy])
 
     def full_feedback_policy(self) -> np.ndarray:
-        return self.learner.choose(self.learner.fit(self.training, self.downtime), self.testing)
+        """Learn from the downtime of every wait, which no real log could show."""
+        weights = self.learner.fit(self.training, self.downtime)
+        return self.learner.choose(weights, self.testing)
 
     def bandit_policy(self, size: int, seed: list[int], implied: bool = False) -> np.ndarray:
-        """From one pass over incidents with random waits, as an online learner would see them."""
+        """Learn in one pass over incidents with random waits, as an online learner would."""
         rows, logged = self._explore(self.training, size, seed)
         if implied:
             seen = WaitStudy(self._as_logged(rows, logged), [*self.waits]).implied.downtime
@@ -58,21 +64,21 @@ class Experiment:
         return self.learner.choose(weights, self.testing)
 
     def estimates(self, policy: np.ndarray, size: int, seed: list[int]) -> dict[str, Interval]:
-        """Each estimator's answer from the same test incidents and random waits."""
+        """Return each estimator's answer, from the same test incidents and random waits."""
         rows, logged = self._explore(self.testing, size, seed)
-        log, count = self._as_logged(rows, logged), len(self.waits)
+        log = self._as_logged(rows, logged)
+        count = len(self.waits)
         chosen = policy[rows - self.testing[0]]
         cost = log.weight * self.downtime[rows, chosen]
         revealed = log.came_back | (logged >= chosen)
         # Any wait from this one up reveals the outcome.
-        enough = np.minimum(
-            chosen, np.where(log.came_back, self.waits.searchsorted(log.ended), count)
-        )
+        outlasts_recovery = np.where(log.came_back, self.waits.searchsorted(log.ended), count)
+        enough = np.minimum(chosen, outlasts_recovery)
         found = WaitStudy(log, [*self.waits]).estimate("", chosen, 1)
         answers = {
-            "ips": mean_interval(cost * (logged == chosen) * count),
+            "ips": mean_interval(np.where(logged == chosen, cost * count, 0)),
             "unweighted": mean_interval(cost[revealed]),
-            "sayer": mean_interval(cost * revealed * count / (count - enough)),
+            "sayer": mean_interval(np.where(revealed, cost * count / (count - enough), 0)),
         }
         if found.mean is not None and found.low is not None and found.high is not None:
             answers["implied"] = Interval(found.mean, found.low, found.high)
@@ -81,11 +87,14 @@ class Experiment:
     def _explore(
         self, rows: np.ndarray, size: int, seed: list[int]
     ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw so many of the rows, and a random wait for each."""
         random = np.random.default_rng(seed)
         return random.choice(rows, size), random.integers(len(self.waits), size=size)
 
     def _as_logged(self, rows: np.ndarray, logged: np.ndarray) -> Waits:
-        log, given = self.log.rows(rows), self.waits[logged]
+        """Return the log that those waits would have left."""
+        log = self.log.rows(rows)
+        given = self.waits[logged]
         return replace(
             log,
             ended=np.minimum(log.ended, given),
