@@ -11,19 +11,19 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from models import lateness
-from server import publish
-from workstation import Clocked, Job, Pattern, Workstation
+from serving import publish
+from specs import BackgroundJob, GeneratorSpec, Pattern, Program
+from workstation import Clocked, Job, Workstation
 
 IDLE = [[0.0, 0, 0, 0, 0]]
 # People stop starting programs on a site that is this busy.
 MOST_BACKGROUND_JOBS = 6
 
 
-def record(capacity: Sequence[float], jobfile: list[dict[str, Any]], seconds: float) -> Pattern:
-    """Nothing waits for these jobs, so the site's clock runs as fast as it can."""
+def record(capacity: Sequence[float], jobfile: list[BackgroundJob], seconds: float) -> Pattern:
+    """Return the load that the jobs put on an idle site, whose clock runs as fast as it can."""
     rows: dict[float, list[float]] = {}
 
     def watch(now: float, use: list[float]) -> None:
@@ -38,10 +38,12 @@ def record(capacity: Sequence[float], jobfile: list[dict[str, Any]], seconds: fl
     return [[time, *use] for time, use in rows.items()]
 
 
-async def measure(site: Workstation, program: dict[str, Any], compression: float) -> list[float]:
-    """Seconds from the site's present time to each checkpoint, as the clock shows them."""
-    loop, start, times = asyncio.get_running_loop(), site.now, list[float]()
-    clocked = Clocked(site, compression, loop.time() - start / compression)
+async def measure(site: Workstation, program: Program, compression: float) -> list[float]:
+    """Run a program, and return the seconds to each checkpoint, as the clock shows them."""
+    start = site.now
+    origin = asyncio.get_running_loop().time() - start / compression
+    clocked = Clocked(site, compression, origin)
+    times: list[float] = []
     ended = asyncio.Event()
 
     def reached() -> None:
@@ -54,10 +56,15 @@ async def measure(site: Workstation, program: dict[str, Any], compression: float
     return times
 
 
-async def main(workload: dict[str, Any]) -> None:
-    capacities, trials = workload["capacities"], workload["trials"]
+async def main(workload: GeneratorSpec) -> None:
+    """Record every pattern, and then run every trial."""
+    capacities = workload["capacities"]
+    trials = workload["trials"]
     patterns = [
-        [record(*site, workload["seconds"]) for site in zip(capacities, jobfiles, strict=True)]
+        [
+            record(capacity, jobfile, workload["seconds"])
+            for capacity, jobfile in zip(capacities, jobfiles, strict=True)
+        ]
         for jobfiles in workload["jobfiles"]
     ]
     publish("patterns.json", patterns)

@@ -9,13 +9,14 @@ from pathlib import Path
 
 @dataclass
 class Reporter:
-    """Nginx starts after its backends, so its port comes in a file."""
+    """One server's line to Nginx, which starts later, and so gives its port in a file."""
 
     port_file: str
     query: str
     delay: float
 
     def send(self, load: float) -> None:
+        """Report a load after the delay."""
         request = f"POST /harvest/report?{self.query}&load={load} HTTP/1.1\r\nHost: nginx\r\n\r\n"
         asyncio.get_running_loop().call_later(self.delay, self._link.sendall, request.encode())
 
@@ -24,5 +25,10 @@ class Reporter:
         link = socket.create_connection(("127.0.0.1", int(Path(self.port_file).read_text())))
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         loop = asyncio.get_running_loop()
-        loop.add_reader(link, lambda: link.recv(65536) or loop.remove_reader(link))
+
+        def discard_replies() -> None:
+            if not link.recv(65536):
+                loop.remove_reader(link)
+
+        loop.add_reader(link, discard_replies)
         return link

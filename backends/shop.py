@@ -14,6 +14,7 @@ REMOTE_CALL_SECONDS = float(os.environ["WORK"])
 
 @cache
 def catalogue() -> sqlite3.Connection:
+    """Return this worker's own table of items."""
     database = sqlite3.connect(":memory:")
     database.execute("CREATE TABLE items (name TEXT, price REAL)")
     rows = ((f"item {number}", number * 37 % 101) for number in range(2000))
@@ -22,6 +23,7 @@ def catalogue() -> sqlite3.Connection:
 
 
 def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    """Answer any request. Its `size` scales the rows that it gets, and the wait."""
     size = float(parse_qs(environ["QUERY_STRING"]).get("size", ["1"])[0])
     query = "SELECT name, price FROM items WHERE name LIKE '%7%' ORDER BY price LIMIT ?"
     items = catalogue().execute(query, [round(50 * size)]).fetchall()

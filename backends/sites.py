@@ -8,36 +8,39 @@ import gc
 import json
 import random
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from load_index import LoadIndex
 from reporter import Reporter
-from server import OK, serve
+from serving import OK, Write, serve
+from specs import SiteSpec, SitesSpec
 from workstation import RESOURCES, Clocked, Job, Workstation
 
 
 class Site:
+    """A workstation behind an HTTP port. `phase` is the share of an interval before it reports."""
+
     stopped = False
     clock: Clocked
 
-    def __init__(self, own: dict[str, Any], spec: dict[str, Any], phase: float) -> None:
-        self.name, self.spec, self.phase = own["name"], spec, phase
+    def __init__(self, own: SiteSpec, spec: SitesSpec, phase: float) -> None:
+        self.name = own["name"]
+        self.spec = spec
+        self.phase = phase
         self.index = LoadIndex(spec["indices"], own["original"])
         self.machine = Workstation(own["capacity"], own["pattern"], watch=self._observe)
         delay = spec["propagation"] / spec["compression"]
         self.reporter = Reporter("nginx.port", f"upstream={own['group']}&server={self.name}", delay)
 
     def begin(self) -> None:
-        self.clock = Clocked(
-            self.machine, self.spec["compression"], asyncio.get_running_loop().time()
-        )
+        """Start the site's clock, and its reports."""
+        origin = asyncio.get_running_loop().time()
+        self.clock = Clocked(self.machine, self.spec["compression"], origin)
         self._broadcast(self.phase * self.spec["interval"])
 
-    def answer(self, target: str, write: Callable[[bytes], None]) -> None:
-        """`target` is /GROUP/PROGRAM/CHECKPOINT/NUMBER?site=HOME. Any other is answered at once."""
+    def answer(self, target: str, write: Write) -> None:
+        """Run the job /GROUP/PROGRAM/CHECKPOINT/NUMBER?site=HOME. Answer anything else at once."""
         path, _, home = target.partition("?site=")
         if path.count("/") < 4:
             write(OK)
@@ -65,7 +68,8 @@ class Site:
         self.clock.at(due, self._broadcast, due)
 
 
-async def main(spec: dict[str, Any]) -> None:
+async def main(spec: SitesSpec) -> None:
+    """Serve until SIGTERM."""
     # A collection that walked the patterns would make timers late.
     gc.freeze()
     phases = random.Random(0)
