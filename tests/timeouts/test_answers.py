@@ -6,7 +6,7 @@ import pytest
 
 from harvest.balancing.log.nginx_config import Retries
 from harvest.timeouts.api import timeout
-from harvest.timeouts.report import edits_text
+from harvest.timeouts.report import edits_text, timeout_tables
 from harvest.timeouts.results import TimeoutEstimate
 from harvest.timeouts.routes import Setting
 from harvest.timeouts.search import Search
@@ -69,6 +69,7 @@ def test_stalls_that_are_bad_luck_are_retried_and_writes_are_not(ask):
     _, proposed, ejecting = found.estimates
     assert found.edits[0].text.startswith("max_fails=")
     assert proposed.error_rate < 0.001 < 0.2 < ejecting.error_rate
+    assert "need the change to max_fails" in timeout_tables(found.summary())[0].notes[1]
 
 
 def test_requests_that_are_slow_in_themselves_are_left_to_finish(ask):

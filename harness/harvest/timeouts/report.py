@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from harvest.core.estimates import tolerable_error_rate
 from harvest.report.findings import Table
 from harvest.report.numbers import number
+from harvest.timeouts.api import PROPOSED, SAME_MAX_FAILS
 from harvest.timeouts.edits import nginx_time
 
 MOST_CLASSES_SHOWN = 20
@@ -54,13 +56,22 @@ def _settings_table(found: Json) -> Table:
 def _advice(found: Json) -> list[str]:
     if not found["edits"]:
         return ["Keep what you have: the log supports no change."]
-    worst_case = (
+    if found["recommended"]:
+        advice = ["Recommended: the proposed setting."]
+    else:
+        advice = ["Keep what you have: the log does not prove the proposed setting."]
+    error_rates = {row["policy"]: row["error_rate"] or 0 for row in found["results"]}
+    timeouts_alone = error_rates.get(SAME_MAX_FAILS, 0)
+    if timeouts_alone > tolerable_error_rate(error_rates[PROPOSED]):
+        advice.append(
+            "The time-outs need the change to max_fails: without it, "
+            f"{timeouts_alone:.1%} of requests would fail."
+        )
+    advice.append(
         "At worst, if every stalled request stalled again when retried, "
         f"{found['error_rate_if_stalls_recur']:.1%} of requests would fail."
     )
-    if found["recommended"]:
-        return ["Recommended: the proposed setting.", worst_case]
-    return ["Keep what you have: the log does not prove the proposed setting.", worst_case]
+    return advice
 
 
 def classes_table(classes: Sequence[Json]) -> Table:
