@@ -14,7 +14,9 @@
  *     turnover. They keep it for an eighth of a turnover at most. A policy that is any good keeps
  *     such keys anyway, so hit rates stay what replay predicts.
  *   - An edit makes a value that may exist nowhere else. One edit keeps the key for a sixteenth of
- *     a turnover, and a few keep it for a whole one. */
+ *     a turnover, and a few keep it for a whole one.
+ *   - Lists and streams are mostly queues, whose loss costs the most. One edit keeps them for a
+ *     quarter of a turnover. */
 #include "in_use.h"
 
 #include "names.h"
@@ -25,6 +27,7 @@ enum {
     PLAIN_CREDIT = TURNOVER / 16,
     BAR = 5 * PLAIN_CREDIT,
     EDIT_CREDIT = BAR + TURNOVER / 16,
+    QUEUE_CREDIT = BAR + TURNOVER / 4,
     MOST_PLAIN_CREDIT = BAR + TURNOVER / 8,
     MOST_CREDIT = BAR + TURNOVER,
 };
@@ -89,11 +92,15 @@ void in_use_depart(const Item *item) {
 }
 
 void in_use_count(Item *item, Use use) {
-    int gain = use == USE_EDIT ? EDIT_CREDIT : PLAIN_CREDIT;
-    int most = use == USE_EDIT ? MOST_CREDIT : MOST_PLAIN_CREDIT;
+    static const int GAINS[] = {
+        [USE_PLAIN] = PLAIN_CREDIT,
+        [USE_EDIT] = EDIT_CREDIT,
+        [USE_QUEUE] = QUEUE_CREDIT,
+    };
+    int most = use == USE_PLAIN ? MOST_PLAIN_CREDIT : MOST_CREDIT;
     int credit = credit_until(item->name->credit_ends);
     if (credit >= most) return;
-    credit += gain;
+    credit += GAINS[use];
     if (credit > most) credit = most;
     item->name->credit_ends = now + credit;
 }

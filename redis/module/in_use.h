@@ -8,7 +8,8 @@ enum { KEY_OVERHEAD = 128 };
 
 typedef enum {
     USE_PLAIN, /* a read, a SET over the old value, or any other command that names the key */
-    USE_EDIT,  /* a change to a part of the value, such as LPUSH or INCR */
+    USE_EDIT,  /* a change to a part of the value, such as HSET or INCR */
+    USE_QUEUE, /* an edit of a list or a stream */
 } Use;
 
 /* Moves time on, by bytes that clients have added to the cache, or taken from it if negative. */

@@ -101,9 +101,11 @@ static void track_largest_write(const Value *value) {
  * no use of the key. A push is not taken for one: it may follow a look at an empty queue.
  * Nothing is known of a key that a scan finds, so it is kept for long enough to be used. */
 static void count_write_as_use(Item *item, NoteKind kind, const Value *value, bool fills_miss) {
-    bool is_queue = value->type == TYPE_LIST || value->type == TYPE_STREAM;
-    if (fills_miss && !is_queue) return;
-    in_use_count(item, kind == NOTE_REPLACED ? USE_PLAIN : USE_EDIT);
+    if (value->type == TYPE_LIST || value->type == TYPE_STREAM) {
+        in_use_count(item, USE_QUEUE);
+    } else if (!fills_miss) {
+        in_use_count(item, kind == NOTE_REPLACED ? USE_PLAIN : USE_EDIT);
+    }
 }
 
 /* Records a written or found key. `old` is its item if it is resident. */

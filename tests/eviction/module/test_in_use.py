@@ -105,6 +105,15 @@ def test_a_queue_that_was_there_before_the_policy_is_kept(start):
     assert server.llen("jobs") == len(JOBS)
 
 
+def test_a_new_queue_in_a_full_cache_outlasts_a_burst_of_writes(start):
+    server = start(evictors.FREQ_SIZE)
+    server.leave_room(2 << 20)
+    server.flood(2500)
+    server.rpush("jobs", *JOBS)
+    server.flood(300, prefix="burst")
+    assert server.llen("jobs") == len(JOBS)
+
+
 def test_data_that_falls_out_of_use_is_evicted(start):
     server = start(OLDEST_FIRST)
     for job in JOBS[:100]:
