@@ -92,6 +92,7 @@ def test_a_table_may_have_operations_and_lifetimes(read):
         ("time,key,size\n46085.58680,a,1\n46085.58682,a,1\n", "time_days"),
         ("1 2 3\n4 5\n", "line 2"),
         (MODULE, "no reads"),
+        (module_log("hit 1 5 0", "write 1 5 0").partition("\n")[2], "not its first line"),
         (module_log("hit 1 5 0", "sing 1 5 0", "hit 1 5 0"), "unreadable"),
         (MODULE.replace("format 2", "format 3"), "later format"),
     ],

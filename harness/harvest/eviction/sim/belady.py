@@ -105,7 +105,7 @@ def choose(oracle: Oracle, space: Keyspace, row: int) -> int:
 
 
 @inlined
-def _push(oracle: Oracle, size_class: int, entry: int) -> None:
+def _push(oracle: Oracle, size_class: int, entry: np.int64) -> None:
     heap = oracle.heaps[oracle.starts[size_class] :]
     place = oracle.lengths[size_class]
     oracle.lengths[size_class] += 1
