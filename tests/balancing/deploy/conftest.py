@@ -87,16 +87,22 @@ class Site:
         assert done.returncode == 0, done.stderr
         assert "[warn]" not in done.stderr
 
-    def start_stock(self):
-        """Run the block as the operator wrote it, from a file of the operator's own."""
+    def use_stock(self):
+        """Use the block as the operator wrote it, from a file of the operator's own."""
         text = self.conf.read_text().replace("upstreams.conf", "old.conf")
         self.conf.write_text(re.sub(r"\$harvest_\w+", "-", text))
-        return self.start()
+        return self
 
-    def adopt(self):
+    def use_include(self):
         """Put the include in place of that block."""
         self.conf.write_text(self.conf.read_text().replace("old.conf", "upstreams.conf"))
-        self.reload()
+        return self
+
+    def start_stock(self):
+        return self.use_stock().start()
+
+    def adopt(self):
+        self.use_include().reload()
 
     def start(self, **env):
         (self.folder / "nginx.pid").unlink(missing_ok=True)

@@ -129,14 +129,12 @@ class Stage:
             threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         names = {server.name: f"127.0.0.1:{server.server_port}" for server in self.servers}
         block = block.format(dead=f"127.0.0.1:{self.site.dead}", **names)
-        self.site.configure(block, logged="", **options)
+        self.site.configure(block, **options).use_stock()
         if CONFIGS[self.config]:
             policy, lua = CONFIGS[self.config]
-            self.site.export(policy, lua=lua)
-            self.site.check()
-            self.site.start()
-        else:
-            self.site.start_stock()
+            self.site.export(policy, lua=lua, conf=self.site.conf)
+            self.site.use_include().check()
+        self.site.start()
         workers = options.get("workers", 1)
         wait_until(lambda: len(self.site.workers()) >= workers, "The workers did not start")
 

@@ -75,10 +75,8 @@ def test_nginx_starts_and_serves_without_a_library_that_the_balancer_needs(site)
 @pytest.mark.parametrize("conf", ["old.conf", "nginx.conf"])
 def test_map_hash_directives_may_come_after_the_include(site, policy, lua, conf):
     site.configure(http="map_hash_bucket_size 128; map $uri $mine { default 1; }")
-    edit(site.conf, "upstreams.conf", "old.conf")
-    site.export(policy, lua=lua, conf=site.folder / conf)
-    edit(site.conf, "old.conf", "upstreams.conf")
-    site.check()
+    site.use_stock().export(policy, lua=lua, conf=site.folder / conf)
+    site.use_include().check()
 
 
 def test_a_second_include_does_not_blank_the_firsts_variable(site):
@@ -127,11 +125,10 @@ def test_what_only_newer_versions_of_nginx_have_is_copied_as_it_is(site, line):
     assert f"    {line}\n" in site.include.read_text()
 
 
-def test_export_adds_no_zone(site):
-    site.configure(workers=4)
-    edit(site.conf, "upstreams.conf", "old.conf")
-    site.export("least_conn", conf=site.conf)
-    assert "zone" not in site.include.read_text()
+def test_a_draining_server_is_given_no_share(site):
+    site.configure(f"server {site.a}; server {site.b}; server {site.c} drain;")
+    written = harvest.nginx.explore(site.folder / "old.conf", site.include, seconds=1)
+    assert set(written["shares"]) == {site.a, site.b}
 
 
 def test_a_slow_readers_time_is_not_learned_as_the_servers(site):

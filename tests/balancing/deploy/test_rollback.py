@@ -105,22 +105,17 @@ def test_with_nothing_to_go_back_to_it_says_so(site):
         site.deploy(rollback=True)
 
 
-@pytest.mark.parametrize("room", [0, 1000])
-def test_an_export_on_a_full_disk_changes_nothing(site, command, room):
+@pytest.mark.parametrize(("flag", "room"), [("--stock", 100), ("--lua", 100), ("--lua", 2000)])
+def test_an_export_on_a_full_disk_changes_nothing(site, command, flag, room):
     site.run(f"only:{site.a}").deploy(f"only:{site.b}")
-    before = files(site)
-    arguments = "--conf", site.conf, "--out", site.include
-    done = run_on_a_full_disk(
-        command, "export", "least_conn", "--stock", *arguments, room=room // 10
-    )
-    assert done.returncode != 0
     # The code is stale, as after an upgrade, so a Lua export has a large file to write too.
-    code = next((site.folder / "upstreams-lua").glob("start.*"))
-    code.write_text(code.read_text() + "\n")
-    before[code] += b"\n"
-    done = run_on_a_full_disk(command, "export", "peak_ewma", *arguments, room=room)
+    for code in (site.folder / "upstreams-lua").glob("start.*"):
+        code.write_text(code.read_text() + "\n")
+    before = files(site)
+    arguments = "--conf", site.folder / "old.conf", "--out", site.include
+    done = run_on_a_full_disk(command, "export", "least_conn", flag, *arguments, room=room)
     assert done.returncode != 0
-    assert "Traceback" not in done.stderr
+    assert "File too large" in done.stderr
     assert files(site) == before
 
     stop(site)
@@ -129,10 +124,23 @@ def test_an_export_on_a_full_disk_changes_nothing(site, command, room):
     assert set(site.shares()) == {site.a}
 
 
+def test_a_swap_can_be_rolled_back_on_a_full_disk(site, command):
+    site.run(f"only:{site.a}").deploy(f"only:{site.b}")
+    policy = site.folder / "upstreams-lua/app.json"
+    policy.chmod(0o640)
+    done = run_on_a_full_disk(command, "deploy", "--rollback", "--to", site.include, room=0)
+    assert done.returncode == 0, done.stderr
+    assert policy.stat().st_mode & 0o777 == 0o640
+    site.reload()
+    assert set(site.shares()) == {site.a}
+    roll_back(site)
+    assert set(site.shares()) == {site.b}
+
+
 def test_a_swap_that_cannot_be_stored_is_undone(site, command):
     site.run(f"only:{site.a}")
     before = files(site)
     done = run_on_a_full_disk(command, "deploy", f"only:{site.b}", "--to", site.include, room=10)
-    assert done.returncode != 0
+    assert "File too large" in done.stderr
     assert files(site) == before
     assert set(site.shares()) == {site.a}

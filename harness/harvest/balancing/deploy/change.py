@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from harvest.balancing.deploy.blocks import Block, Undo
@@ -35,7 +36,7 @@ def changing(path: Path, config: NginxConfig | None = None) -> Iterator["Change"
     with locked(path.resolve().parent):
         is_new = not path.exists() or not path.stat().st_size
         include = Include(path) if is_new else Include.read(path)
-        yield Change(include, Surroundings.find(path, config))
+        yield Change(include, config)
 
 
 @dataclass
@@ -43,9 +44,13 @@ class Change:
     """`files` are those to write in the include's folder, and None stands for one to remove."""
 
     include: Include
-    surroundings: Surroundings
+    config: NginxConfig | None
     files: dict[Path, str | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def surroundings(self) -> Surroundings:
+        return Surroundings.find(self.include.path, self.config)
 
     def source_block(self, upstream: Upstream) -> Block:
         """The block to work from. An exploration's weights must not pass for the user's own."""

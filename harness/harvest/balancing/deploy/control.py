@@ -1,6 +1,7 @@
 """`harvest nginx deploy`: swaps the policy of a running Lua balancer, or goes back one change."""
 
 import json
+import os
 from pathlib import Path
 from typing import TypedDict
 
@@ -98,13 +99,32 @@ def _run_and_store(
 
 
 def _store(folder: LuaFolder, upstream: str, policy: str, replaced: str | None) -> None:
+    current = folder.policy(upstream)
+    previous = folder.previous(upstream)
     files = {}
     if replaced and replaced != policy:
-        files[folder.previous(upstream)] = replaced
-    if read_if_there(folder.policy(upstream)) != policy:
-        files[folder.policy(upstream)] = policy
-    write_together(files)
+        files[previous] = replaced
+    if read_if_there(current) != policy:
+        files[current] = policy
+
+    is_exchange = files == {current: read_if_there(previous), previous: read_if_there(current)}
+    if is_exchange and not current.is_symlink() and not previous.is_symlink():
+        _exchange(current, previous)
+    else:
+        write_together(files)
     folder.exploration(upstream).unlink(missing_ok=True)
+
+
+def _exchange(current: Path, previous: Path) -> None:
+    """Swap two files' names. That takes no room, so a rollback works on a full disk."""
+    kept = current.stat()
+    os.chown(previous, kept.st_uid, kept.st_gid)
+    previous.chmod(kept.st_mode)
+    spare = current.with_name(f".{current.name}.spare")
+    spare.unlink(missing_ok=True)
+    spare.hardlink_to(current)
+    previous.replace(current)
+    spare.replace(previous)
 
 
 def _roll_back(change: Change, name: str) -> Deployed:

@@ -1,7 +1,10 @@
 """Reads an Nginx config's files into one tree of directives, with each include in its place."""
 
+import os
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -93,16 +96,29 @@ def _nginx_would_include(path: Path, pattern: Path) -> bool:
 
 def parse_text(text: str, path: Path) -> list[Directive]:
     """Parse one file's text, without following its includes."""
-    # crossplane reads only from disk, and only in the locale's encoding.
-    with tempfile.NamedTemporaryFile("w", errors="replace") as copy:
-        copy.write(text + "\n")
-        copy.flush()
-        parsed = crossplane.parse(copy.name, single=True, check_ctx=False, check_args=False)
+    with _on_disk(text.removesuffix("\n") + "\n", path) as name:
+        parsed = crossplane.parse(name, single=True, check_ctx=False, check_args=False)
     for error in parsed["errors"]:
-        cause = error["error"].replace(copy.name, str(path)) or "it ends in mid-directive"
+        cause = error["error"].replace(name, str(path)) or "it ends in mid-directive"
         raise InputError(f"{path} is not a valid Nginx config: {cause}.")
     directives: list[Directive] = parsed["config"][0]["parsed"]
     return directives
+
+
+@contextmanager
+def _on_disk(text: str, path: Path) -> Iterator[str]:
+    """Name a file that has this text, since crossplane reads nothing else.
+
+    The original serves if it can, so that a rollback works on a full disk.
+    """
+    content = text.encode()
+    if os.access(path, os.R_OK) and path.is_file() and path.read_bytes() == content:
+        yield str(path)
+        return
+    with tempfile.NamedTemporaryFile() as copy:
+        copy.write(content)
+        copy.flush()
+        yield copy.name
 
 
 def _read(path: Path) -> str:
