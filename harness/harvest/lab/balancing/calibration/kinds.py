@@ -159,6 +159,12 @@ def retrograde(random: Generator) -> Site:
 
 
 @kind
+def elbows(random: Generator) -> Site:
+    """Latency is flat up to some load, and then grows in a line."""
+    return ordinary_site(random, lambda size: software.Elbow(doubling=size + 1, fitting=size))
+
+
+@kind
 def oversubscribed(random: Generator) -> Site:
     """Pools have twice as many workers as cores, and one more."""
     return ordinary_site(random, lambda size: software.Oversubscribed(2 * size + 1, cores=size))

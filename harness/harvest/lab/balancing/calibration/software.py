@@ -70,6 +70,16 @@ class Linear(Software):
 
 
 @dataclass(frozen=True)
+class Elbow(Linear):
+    """Work grows in a line, but only with the requests past those that are `fitting`."""
+
+    fitting: int
+
+    def stretch(self, found_open: int) -> float:
+        return super().stretch(max(found_open - self.fitting, 0))
+
+
+@dataclass(frozen=True)
 class Thrashing(Software):
     """Past the requests that fit in memory, work grows ever faster, up to `worst` times."""
 
