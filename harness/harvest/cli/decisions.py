@@ -25,17 +25,27 @@ Data = Annotated[
         metavar="DECISIONS", help="CSV, Parquet, JSON Lines or Vowpal Wabbit text; - is stdin."
     ),
 ]
-Action = Annotated[str | None, typer.Option(help="The column of actions.")]
-Cost = Annotated[str | None, typer.Option(help="The column of outcomes, if lower is better.")]
-Reward = Annotated[str | None, typer.Option(help="The column of outcomes, if higher is better.")]
+Action = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of actions.")]
+Cost = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of outcomes, if lower is better.")
+]
+Reward = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of outcomes, if higher is better.")
+]
 Probability = Annotated[
     str | None,
-    typer.Option(help="The column of each action's chance of being taken; none estimates them."),
+    typer.Option(
+        metavar="COLUMN",
+        help="The column of each action's chance of being taken; none estimates them.",
+    ),
 ]
 Context = Annotated[
-    list[str] | None, typer.Option(help="A column known before the decision. Default: all others.")
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="A column known before the decision. Default: all others."),
 ]
-Decimal = Annotated[str | None, typer.Option(help="The decimal mark, where the file is ambiguous.")]
+Decimal = Annotated[
+    str | None, typer.Option(metavar="MARK", help="The decimal mark, where the file is ambiguous.")
+]
 
 
 @app.command()
@@ -77,8 +87,10 @@ def evaluate(
 @app.command()
 def train(
     data: Data,
-    out: Annotated[Path, typer.Option(help="Where to write the policy file.")],
-    holdout: Annotated[float, typer.Option(help="The last share of rows, kept for scoring.")] = 0.3,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the policy file.")],
+    holdout: Annotated[
+        float, typer.Option(metavar="SHARE", help="The last share of rows, kept for scoring.")
+    ] = 0.3,
     action: Action = None,
     cost: Cost = None,
     reward: Reward = None,
@@ -103,7 +115,7 @@ def train(
 @app.command()
 def plan(
     policies: Annotated[
-        list[int] | None, typer.Option(help="How many policies to compare.")
+        list[int] | None, typer.Option(metavar="COUNT", help="How many policies to compare.")
     ] = None,
     epsilon: Annotated[
         float, typer.Option(help="The least chance that the log gives any action.")

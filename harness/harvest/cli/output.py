@@ -23,7 +23,8 @@ Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Work on the Dask cluster at this address.")
 ]
 Quantiles = Annotated[
-    list[float] | None, typer.Option(help="A percentile to show beside p99: 0.95 gives p95.")
+    list[float] | None,
+    typer.Option(metavar="LEVEL", help="A percentile to show beside p99: 0.95 gives p95."),
 ]
 
 

@@ -24,26 +24,45 @@ Data = Annotated[
         metavar="TABLE", help="Utilisations and completion times: CSV, Parquet or JSON Lines."
     ),
 ]
-Migration = Annotated[float, typer.Option(help="Seconds that moving a job adds.")]
-Interval = Annotated[float, typer.Option(help="Seconds between a site's reports.")]
-Propagation = Annotated[float, typer.Option(help="Seconds for a report to arrive.")]
-Site = Annotated[str | None, typer.Option(help="The column of sites: the machines.")]
-Job = Annotated[str | None, typer.Option(help="The column that tells which runs are of one job.")]
-Completion = Annotated[str | None, typer.Option(help="The column of how long a job took.")]
-Time = Annotated[str | None, typer.Option(help="The column of when a row began.")]
-Pattern = Annotated[str | None, typer.Option(help="The column of separate recordings.")]
+Migration = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Seconds that moving a job adds.")
+]
+Interval = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Seconds between a site's reports.")
+]
+Propagation = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Seconds for a report to arrive.")
+]
+Site = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of sites: the machines.")
+]
+Job = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The column that tells which runs are of one job."),
+]
+Completion = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of how long a job took.")
+]
+Time = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of when a row began.")]
+Pattern = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of separate recordings.")
+]
 
 
 @app.command()
 def train(
     table: Data,
-    out: Annotated[Path, typer.Option(help="Where to write the policy file.")],
-    indices: Annotated[Path, typer.Option(help="Where to write the load indices.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the policy file.")],
+    indices: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the load indices.")],
     migration: Migration = 0.1,
     interval: Interval = 0.1,
     propagation: Propagation = 0.02,
-    home: Annotated[str, typer.Option(help="The Nginx variable with a job's site.")] = "arg_site",
-    holdout: Annotated[float, typer.Option(help="The last share, kept for scoring.")] = 0.3,
+    home: Annotated[
+        str, typer.Option(metavar="VARIABLE", help="The Nginx variable with a job's site.")
+    ] = "arg_site",
+    holdout: Annotated[
+        float, typer.Option(metavar="SHARE", help="The last share, kept for scoring.")
+    ] = 0.3,
     tests: Annotated[
         int, typer.Option(help="How many replayed jobs the search may try.")
     ] = 288_000,
@@ -54,7 +73,10 @@ def train(
     time: Time = None,
     pattern: Pattern = None,
     resource: Annotated[
-        list[str] | None, typer.Option(help="A column of utilisations. Default: all other numbers.")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="A column of utilisations. Default: all other numbers."
+        ),
     ] = None,
     decimal: Decimal = None,
     as_json: Json = False,
@@ -84,8 +106,8 @@ def train(
 @app.command()
 def evaluate(
     table: Data,
-    policy: Annotated[Path, typer.Option(help="A policy file from `train`.")],
-    indices: Annotated[Path, typer.Option(help="Load indices from `train`.")],
+    policy: Annotated[Path, typer.Option(metavar="FILE", help="A policy file from `train`.")],
+    indices: Annotated[Path, typer.Option(metavar="FILE", help="Load indices from `train`.")],
     migration: Migration = 0.1,
     interval: Interval = 0.1,
     propagation: Propagation = 0.02,

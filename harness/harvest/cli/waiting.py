@@ -22,29 +22,44 @@ def wait(
     ],
     waits: Annotated[
         list[str] | None,
-        typer.Option("--wait", help="A wait to try, as 5 or 90s. Default: about ten."),
+        typer.Option(
+            "--wait", metavar="TIME", help="A wait to try, as 5 or 90s. Default: about ten."
+        ),
     ] = None,
     policy: Annotated[
-        Path | None, typer.Option(help="The policy file that runs now, to score too.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The policy file that runs now, to score too."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Where to write the learned policy.")] = None,
-    waited: Annotated[str | None, typer.Option(help="The column of times waited.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where to write the learned policy.")
+    ] = None,
+    waited: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of times waited.")
+    ] = None,
     came_back: Annotated[
-        str | None, typer.Option(help="The column that says whether it came back by itself.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column that says whether it came back by itself."),
     ] = None,
     recovery: Annotated[
-        str | None, typer.Option(help="The column that says when it came back.")
+        str | None, typer.Option(metavar="COLUMN", help="The column that says when it came back.")
     ] = None,
     reboot_cost: Annotated[
-        str | None, typer.Option(help="The column of times that a reboot takes, or one time.")
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="The column of times that a reboot takes, or one time."
+        ),
     ] = None,
-    weight: Annotated[str | None, typer.Option(help="The column of weights, such as VMs.")] = None,
+    weight: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of weights, such as VMs.")
+    ] = None,
     started: Annotated[
-        str | None, typer.Option(help="The column of start times, if recoveries are dates.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column of start times, if recoveries are dates."),
     ] = None,
     context: Context = None,
     unit: Annotated[
-        str | None, typer.Option(help="The unit, such as s or min, of times that name none.")
+        str | None,
+        typer.Option(metavar="UNIT", help="The unit, such as s or min, of times that name none."),
     ] = None,
     decimal: Decimal = None,
     as_json: Json = False,
@@ -75,7 +90,9 @@ def wait(
 @nginx_app.command()
 def timeout(
     logs: Logs,
-    conf: Annotated[Path, typer.Option(help="nginx.conf, or the output of `nginx -T`.")],
+    conf: Annotated[
+        Path, typer.Option(metavar="FILE", help="nginx.conf, or the output of `nginx -T`.")
+    ],
     log_format: Format = None,
     upstream: Upstream = None,
     warmup: Annotated[float, typer.Option(help="Seconds at the start to leave out.")] = 0,
