@@ -54,13 +54,13 @@ class Result:
     unbeaten: str | None = None
 
     @property
-    def improves(self) -> bool:
+    def better(self) -> bool:
         """This says whether the policy is surely faster than what runs."""
         return self.unbeaten is None
 
     def save_if_better(self, indices: Path, policy: Path) -> None:
-        """Write both files if the policy `improves`, and add a note on what was done."""
-        if self.improves:
+        """Write both files if the policy is `better`, and add a note on what was done."""
+        if self.better:
             Trained(self.indices, self.policy).save(indices, policy)
             self.notes.append(f"The policy is in {policy}, and the load indices in {indices}.")
             return

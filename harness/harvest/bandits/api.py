@@ -46,16 +46,16 @@ class TableFacts(TypedDict):
 class Training:
     """A training is a learned policy, with its evaluation on the rows that did not train it.
 
-    The evaluation calls it "learned". It `improves` if it surely beats the logged policy there.
+    The evaluation calls it "learned". It is `better` if it surely beats the logged policy there.
     """
 
     policy: TablePolicy
     evaluation: Evaluation
-    improves: bool
+    better: bool
 
     def save_if_better(self, path: Path) -> None:
-        """Write the policy's file if it `improves`, and add a note on what was done."""
-        self.evaluation.notes.append(save_if_better(self.policy, self.improves, path))
+        """Write the policy's file if it is `better`, and add a note on what was done."""
+        self.evaluation.notes.append(save_if_better(self.policy, self.better, path))
 
 
 def evaluate(
@@ -192,4 +192,4 @@ def _conclude(log: OffPolicy, estimates: list[Estimate], seen: int) -> Evaluatio
     notes = [log.propensities.explanation]
     if seen:
         notes.append(f"The first {seen:,} rows trained a policy, so only the rest were scored.")
-    return Evaluation(estimates, recommended, dict(facts), notes)
+    return Evaluation(estimates, recommended, facts, notes)

@@ -18,9 +18,9 @@ def beats_the_log(estimate: Estimate, is_reward: bool = False) -> bool:
     return estimate.difference_high is not None and estimate.difference_high < 0
 
 
-def save_if_better(policy: TablePolicy, improves: bool, path: Path) -> str:
-    """Write a learned policy's file if it `improves` on the log, and say what was done."""
-    if not improves:
+def save_if_better(policy: TablePolicy, better: bool, path: Path) -> str:
+    """Write a learned policy's file if it is `better` than the log, and say what was done."""
+    if not better:
         return (
             "The log does not show that the learned policy is better than the one that runs, "
             f"so {path} was not written."

@@ -109,7 +109,7 @@ def train(
     trained = harvest.train(data, holdout=holdout, columns=columns)
     trained.save_if_better(out)
     show_evaluation(trained.evaluation, as_json)
-    exit_unless(trained.improves)
+    exit_unless(trained.better)
 
 
 @app.command()

@@ -43,9 +43,9 @@ def show_evaluation(found: "Evaluation", as_json: bool) -> None:
         print_tables(evaluation_tables(found))
 
 
-def exit_unless(improves: bool) -> None:
+def exit_unless(better: bool) -> None:
     """End with its own status a command that found nothing better, so `train && deploy` stops."""
-    if not improves:
+    if not better:
         raise typer.Exit(NOTHING_BETTER)
 
 

@@ -100,7 +100,7 @@ def train(
     )
     found.save_if_better(indices, out)
     _show(found, as_json)
-    exit_unless(found.improves)
+    exit_unless(found.better)
 
 
 @app.command()

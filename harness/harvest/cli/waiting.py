@@ -84,7 +84,7 @@ def wait(
     else:
         print_tables(wait_tables(found))
     if out:
-        exit_unless(found.improves)
+        exit_unless(found.better)
 
 
 @nginx_app.command()

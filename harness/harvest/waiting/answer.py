@@ -35,18 +35,18 @@ class WaitFacts(TypedDict):
 class Waiting(Evaluation):
     """This is an evaluation of waits, with the `policy` that was learned if incidents were enough.
 
-    The policy `improves` if it surely beats the logged waits, and any saved policy that was scored.
+    The policy is `better` if it surely beats the logged waits, and any saved policy too.
     """
 
     policy: TablePolicy | None = None
-    improves: bool = False
+    better: bool = False
 
     def save_if_better(self, path: Path) -> None:
-        """Write the policy's file if it `improves`, and add a note on what was done."""
+        """Write the policy's file if it is `better`, and add a note on what was done."""
         if self.policy is None:
             self.notes.append(f"No policy was learned, so {path} was not written.")
         else:
-            self.notes.append(save_if_better(self.policy, self.improves, path))
+            self.notes.append(save_if_better(self.policy, self.better, path))
 
 
 def describe(study: WaitStudy, learned: Policy | None) -> WaitFacts:

@@ -97,10 +97,10 @@ def _compare(log: Waits, fixed: Sequence[float], saved: _Saved | None) -> Waitin
     return Waiting(
         estimates=list(estimates.values()),
         recommended=study.recommend(list(estimates.values()), policies),
-        facts=dict(describe(study, policies.get(LEARNED))),
+        facts=describe(study, policies.get(LEARNED)),
         notes=_notes(study, learned, saved),
         policy=learned.policy if learned else None,
-        improves=_improves(study, estimates, policies),
+        better=_is_better(study, estimates, policies),
     )
 
 
@@ -124,7 +124,7 @@ def _learn(study: WaitStudy, fixed: Sequence[float], fitted_to: FittedTo) -> _Le
     return _Learned(learner.encoding.policy(actions, weights, fitted_to), cross_fitted)
 
 
-def _improves(
+def _is_better(
     study: WaitStudy, estimates: Mapping[str, WaitEstimate], policies: Mapping[str, Policy]
 ) -> bool:
     """Say whether the learned policy surely beats what runs.

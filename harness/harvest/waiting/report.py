@@ -3,6 +3,7 @@
 from typing import cast
 
 from harvest.core.estimates import CANNOT_BE_KNOWN, Evaluation
+from harvest.report.evaluation import grounds_table, recommendation_table
 from harvest.report.findings import Table
 from harvest.report.numbers import NO_FIGURE, number
 from harvest.tables.units import SECONDS
@@ -25,18 +26,13 @@ MOST_COLUMNS_TO_NAME = 30
 
 
 def wait_tables(found: Evaluation) -> list[Table]:
-    """Lay out each policy's downtime, and then what the answers rest on."""
+    """Lay out the recommendation, each policy's downtime, and what they rest on."""
     facts = cast(WaitFacts, found.facts)
     rows = [_row(cast(WaitEstimate, estimate), facts) for estimate in found.estimates]
-    advice = _advice(found.recommended, facts)
-    reasons = [
-        f"{estimate.policy}: {estimate.reason}"
-        for estimate in found.estimates
-        if estimate.verdict != "supported"
-    ]
     return [
-        Table(_title(facts), HEADER, rows, advice, wordy=(0, len(HEADER) - 1)),
-        Table("What the answers rest on", [], [], [*reasons, _context(facts), *found.notes]),
+        recommendation_table(found.recommended),
+        Table(_title(facts), HEADER, rows, _learned_waits(facts), wordy=(0, len(HEADER) - 1)),
+        grounds_table(found.estimates, [_context(facts), *found.notes]),
     ]
 
 
@@ -81,16 +77,15 @@ def _change(difference: float | None, facts: WaitFacts) -> str:
     return number(difference / facts["logged_mean"], "+.1%")
 
 
-def _advice(recommended: str | None, facts: WaitFacts) -> list[str]:
-    advice = [f"Recommended: {recommended}" if recommended else "The log supports no change."]
-    if "learned_waits" in facts:
-        usual = [
-            f"{wait} for {share:.0%}"
-            for wait, share in facts["learned_waits"].items()
-            if share >= LEAST_SHARE_TO_SHOW
-        ]
-        advice.append(f"The learned policy waits {', '.join(usual)}.")
-    return advice
+def _learned_waits(facts: WaitFacts) -> list[str]:
+    if "learned_waits" not in facts:
+        return []
+    usual = [
+        f"{wait} for {share:.0%}"
+        for wait, share in facts["learned_waits"].items()
+        if share >= LEAST_SHARE_TO_SHOW
+    ]
+    return [f"The learned policy waits {', '.join(usual)}."]
 
 
 def _context(facts: WaitFacts) -> str:
