@@ -127,10 +127,10 @@ def test_small_replaces_an_earlier_policy_that_is_the_same_worse_or_for_other_si
     assert set(harvest.load_policy(out).servers) == {"b", "c"}
 
 
-def test_small_writes_both_files_or_neither(saved, out):
-    files = "--indices", out, "--out", "/dev/full"
-    with pytest.raises(OSError, match="No space"):
-        run("small", "train", saved(sites(slow_down=4)), *files, "--tests", 10_000)
+def test_small_writes_both_files_or_neither(out, tmp_path):
+    found = harvest.small.train(sites(slow_down=4), tests=10_000)
+    with pytest.raises(FileNotFoundError):
+        found.save_if_better(indices=out, policy=tmp_path / "absent" / "policy.json")
     assert out.read_text() == OLD
 
 
