@@ -21,9 +21,16 @@ enum { MOST_SAMPLES_LOGGED = 8 };
 enum { CACHE_LINE = 64 };
 
 static const char *const EVENT_NAMES[] = {
-    [LOG_HIT] = "hit",     [LOG_MISS] = "miss",     [LOG_WRITE] = "write",     [LOG_FOUND] = "found",
-    [LOG_TTL] = "ttl",     [LOG_REMOVE] = "remove", [LOG_EXPIRED] = "expired", [LOG_EVICT] = "evict",
-    [LOG_SPARE] = "spare", [LOG_LOST] = "lost",
+    [LOG_HIT] = "hit",
+    [LOG_MISS] = "miss",
+    [LOG_WRITE] = "write",
+    [LOG_FOUND] = "found",
+    [LOG_TTL] = "ttl",
+    [LOG_REMOVE] = "remove",
+    [LOG_EXPIRED] = "expired",
+    [LOG_EVICT] = "evict",
+    [LOG_SPARE] = "spare",
+    [LOG_LOST] = "lost",
 };
 
 typedef struct {
@@ -56,7 +63,7 @@ static uint64_t unreported_rows;
 
 /* ------------------------------------ The writer's side ----------------------------------- */
 
-/* Each put function writes at `at`, and returns where it ended. printf() costs several times more. */
+/* Each put function writes at `at`, and returns where it ended. printf() is much slower. */
 static char *put_number(char *at, uint64_t number) {
     char digits[2 * LONGEST_NUMBER];
     char *end = digits + LONGEST_NUMBER;
@@ -195,7 +202,12 @@ void log_read_time(void) {
 
 static Row new_row(LogEvent event, uint64_t clock, uint64_t key, uint32_t size) {
     return (Row){
-        .event = event, .clock = clock, .key = key, .size = size, .time_ms = now_ms, .ttl_ms = NO_TTL,
+        .event = event,
+        .clock = clock,
+        .key = key,
+        .size = size,
+        .time_ms = now_ms,
+        .ttl_ms = NO_TTL,
     };
 }
 

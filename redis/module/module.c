@@ -136,7 +136,8 @@ static State find_obstacle(Context *context) {
 }
 
 static void add_commands(Context *context) {
-    redis.CreateCommand(context, "harvest.evict", evict_command, "write admin deny-script", 0, 0, 0);
+    redis.CreateCommand(context, "harvest.evict", evict_command, "write admin deny-script",
+                        0, 0, 0);
     redis.CreateCommand(context, "harvest.policy", policy_command, "admin deny-script allow-stale",
                         0, 0, 0);
     /* Its keys are the arguments from 1 to 2, in steps of 1. */

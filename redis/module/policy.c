@@ -1,5 +1,5 @@
-/* Parses a policy file. Any client with the right to may send one, so every count and number is
- * checked, and an unknown key is an error. There is one function for each object of the file. */
+/* Parses a policy file. A client may send one, so every count and number is checked, and an
+ * unknown key is an error. There is one function for each object of the file. */
 #include "policy.h"
 
 #include <float.h>
@@ -70,7 +70,8 @@ static void read_rule(Json *json, Policy *policy) {
     for (int i = 0; json_next_member(json, i); i++) {
         if (json_take_key(json, "kind")) {
             policy->sweeps = json_take_string(json, "sweep");
-            if (!policy->sweeps && !json_take_string(json, "lowest")) json_fail(json, "unknown rule");
+            bool is_known = policy->sweeps || json_take_string(json, "lowest");
+            json_require(json, is_known, "unknown rule");
         } else if (json_take_key(json, "samples")) {
             policy->samples = json_integer(json, 1, MAX_SAMPLES, "samples must be from 1 to 64");
         } else {

@@ -45,6 +45,18 @@ def test_a_server_loads_what_export_wrote(start, command, tmp_path):
     assert (tmp_path / "the log").exists()
 
 
+def test_redis_restarts_after_config_rewrite_has_repeated_the_included_line(start, tmp_path):
+    export("freq_size", tmp_path / "out")
+    server = start(None, including(tmp_path / "out"))
+    server.config_rewrite()
+    rewritten = (server.folder / "redis.conf").read_text().splitlines()
+    (line,) = [line for line in rewritten if line.startswith("loadmodule")]
+    repeated = {"loadmodule": line.removeprefix("loadmodule ")}
+    server = start.again(server, None, including(tmp_path / "out") | repeated)
+    server.flood(4000)
+    assert server.facts()["harvest_evictions"] > 1000
+
+
 def test_it_does_not_turn_eviction_on_by_itself(tmp_path):
     lines = export("random", tmp_path, prefix="/etc/harvest")["config"].splitlines()
     assert [line for line in lines if not line.startswith("#")] == [
