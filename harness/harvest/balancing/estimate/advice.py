@@ -14,11 +14,12 @@ class Advice:
 
     # The estimate of what runs today, if that could be replayed.
     current: Estimate | None = None
+    # The estimate of the policy to export, and what that policy is like.
     change: Estimate | None = None
-    # The SPEC that puts the change in place, and what that SPEC is like.
-    export: str | None = None
     in_lua: bool = False
     unguarded: bool = False
+    # The policy that won among those asked for. The change is that, or the same with a guard.
+    winner: str | None = None
     # The best stock directive that beats what runs, unless it is the change itself.
     without_lua: Estimate | None = None
     without_lua_is_unguarded: bool = False
@@ -42,20 +43,20 @@ def best_change(baseline: Baseline, policies: Sequence[Prediction]) -> Predictio
 def advise(
     baseline: Baseline,
     policies: Sequence[Prediction],
+    winner: Prediction | None,
     change: Prediction | None,
-    export: Prediction | None,
 ) -> Advice:
-    """Describe a `change` among `policies`. `export` is that policy, or the same with a guard."""
+    """Describe a change, and look among `policies` for an alternative that needs no Lua."""
     current = baseline.replayed.estimate if baseline.replayed else None
     stock = best_change(baseline, [policy for policy in policies if not policy.candidate.in_lua])
-    if stock is export:
+    if stock is change:
         stock = None
     return Advice(
         current=current,
         change=change.estimate if change else None,
-        export=export.name if export else None,
-        in_lua=export is not None and export.candidate.in_lua,
-        unguarded=export is not None and export.candidate.unguarded,
+        winner=winner.name if winner else None,
+        in_lua=change is not None and change.candidate.in_lua,
+        unguarded=change is not None and change.candidate.unguarded,
         without_lua=stock.estimate if stock else None,
         without_lua_is_unguarded=stock is not None and stock.candidate.unguarded,
         stickiness=baseline.stickiness,

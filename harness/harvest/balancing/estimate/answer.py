@@ -41,16 +41,19 @@ class UpstreamEvaluation(Evaluation):
 
     def summary(self) -> Json:
         current = self.advice.current
+        change = self.advice.change
         return super().summary() | {
-            "export": self.advice.export,
+            "export": change.policy if change else None,
             "current": current.row() if current else None,
             "in_lua": self.in_lua,
         }
 
 
 def names_in_lua(candidates: Sequence[Candidate], advice: Advice) -> list[str]:
-    """Return which of these policies, and of what runs today, are in the Lua balancer."""
+    """Return which of these policies, and of those in the advice, run in Lua."""
     names = [candidate.spec for candidate in candidates if candidate.in_lua]
     if advice.current and advice.current.policy == DEPLOYED:
         names.append(DEPLOYED)
+    if advice.change and advice.in_lua and advice.change.policy not in names:
+        names.append(advice.change.policy)
     return names

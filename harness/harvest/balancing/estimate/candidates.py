@@ -4,11 +4,13 @@ The same policy behaves differently as a stock directive and in the Lua balancer
 no `zone`. So a candidate says what each worker can see, and what the way of running it costs.
 """
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from harvest.balancing.estimate.handshakes import lost_resumption
 from harvest.balancing.fit.proxies import proxy_for
+from harvest.balancing.log.nginx_requests import REAL_ADDRESS
 from harvest.balancing.log.upstreams import UpstreamLog
 from harvest.balancing.policy import specs
 from harvest.balancing.policy.catalogue import needs_guard
@@ -59,6 +61,14 @@ class Candidates:
     def weights_when_up(self) -> dict[str, float]:
         """What a policy in Lua is built from. The balancer itself heeds `down`."""
         return {server.address: server.weight for server in self.log.upstream.servers}
+
+    @property
+    def has_addresses(self) -> bool:
+        """Whether the config gives every server by its address, and none by a host name."""
+        servers = [words[1] for words in self.log.upstream.directives if words[0] == "server"]
+        return all(
+            re.match(REAL_ADDRESS, name) or re.fullmatch("[0-9.]+", name) for name in servers
+        )
 
     def from_spec(self, spec: str) -> Candidate:
         """Return what `harvest nginx export SPEC` would put on this upstream."""

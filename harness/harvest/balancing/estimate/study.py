@@ -177,13 +177,15 @@ class Study:
         return facts
 
     def cost_notes(self, candidates: Sequence[Candidate]) -> list[str]:
-        """Say what the figures of these candidates count, or leave out, of the cost of a change."""
+        """Say what a change to one of these candidates would take, and what is counted."""
         notes = []
         if directive := self.log.upstream.stickiness:
             notes.append(
                 f"The figures leave out what `{directive}` is worth: they take every cache to stay "
                 "as warm, and every session to be found, on any server."
             )
+        if any(candidate.in_lua for candidate in candidates) and not self.candidates.has_addresses:
+            notes.append("To export a policy in Lua, first give each server as IP:port.")
         if any(candidate.added_latency for candidate in candidates):
             notes += handshake_notes(self.log)
         return notes
@@ -192,11 +194,11 @@ class Study:
         """A policy with no guard is eligible only if the user asked for it by name."""
         baseline = self.baseline(predictions)
         eligible = [found for found in predictions if were_named or not found.candidate.unguarded]
-        change = best_change(baseline, eligible)
-        export = change
-        if change and (guarded := self._with_guard(change.candidate)):
-            export = best_change(baseline, [self._predict(guarded, predictions)]) or change
-        return advise(baseline, predictions, change, export)
+        winner = best_change(baseline, eligible)
+        change = winner
+        if winner and (guarded := self._with_guard(winner.candidate)):
+            change = best_change(baseline, [self._predict(guarded, predictions)]) or winner
+        return advise(baseline, predictions, winner, change)
 
     def _with_guard(self, candidate: Candidate) -> Candidate | None:
         """Return the guarded form of a stock method that would bring a new risk."""
@@ -214,8 +216,8 @@ class Study:
 
     def _recommended(self, advice: Advice, estimates: Sequence[Estimate]) -> str | None:
         """With no change to make, that is the row of what runs, if it has a supported one."""
-        if advice.change:
-            return advice.change.policy
+        if advice.winner:
+            return advice.winner
         upstream = self.log.upstream
         supported = {estimate.policy for estimate in estimates if estimate.verdict == "supported"}
         if upstream.method in supported and not upstream.stickiness:

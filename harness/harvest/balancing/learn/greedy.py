@@ -1,4 +1,8 @@
-"""The paper's two contextual-bandit policies, which take the best immediate reward."""
+"""The contextual-bandit balancer of "Harvesting Randomness to Optimize Distributed Systems".
+
+It sends each request where that request alone would be quickest, and ignores the delay that this
+causes others. The testbed uses it to reproduce the paper's Table 2.
+"""
 
 from harvest.balancing.log.upstreams import UpstreamLog
 from harvest.balancing.policy.format import BalancingPolicy, ServerTerm
@@ -13,12 +17,17 @@ from harvest.core.policy_file import Lowest
 
 def train_balancer(log: UpstreamLog, propensity: Floats) -> Trained[BalancingPolicy]:
     """Predict each server's latency from its open connections, and send to the lowest."""
-    servers, connections = log.servers, log.connections
+    servers = log.servers
+    connections = log.connections
+    # Each server has two weights of its own: a base latency, and a slope.
     actions: list[list[vowpal.Feature]] = [
-        [(2 * n, 1.0), (2 * n + 1, connections[:, n])] for n in range(len(servers))
+        [(2 * server, 1.0), (2 * server + 1, connections[:, server])]
+        for server in range(len(servers))
     ]
-    chosen, latency = log.decisions["server"].to_numpy(), log.decisions["latency"].to_numpy()
+    chosen = log.decisions["server"].to_numpy()
+    latency = log.decisions["latency"].to_numpy()
     model = vowpal.fit(actions, chosen, latency, propensity)
+
     terms = []
     for server, (base, slope) in zip(servers, model.weights.reshape(-1, 2), strict=True):
         terms.append(ServerTerm(weight=base, server=server))

@@ -1,7 +1,6 @@
 """Finds the best that stock Nginx can do on an upstream: a directive, and weights."""
 
 import itertools
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +9,6 @@ from harvest.balancing.estimate.study import Study
 from harvest.balancing.learn.objective import RERUNS, Objective
 from harvest.balancing.learn.scores import Scores
 from harvest.balancing.log.nginx_config import Upstream
-from harvest.balancing.log.nginx_requests import REAL_ADDRESS
 from harvest.balancing.policy.format import Stock, StockMethod
 from harvest.balancing.policy.specs import stock_spec
 from harvest.core.estimates import NEAR_TIE
@@ -26,7 +24,8 @@ def tune_stock(study: Study, objective: Objective, scores: Scores) -> Stock:
     """Return the best setting, or one with no weights that comes within a near tie of it."""
     methods = _methods(study.log.upstream)
     settings = [Stock(method=method, weights={}) for method in methods]
-    if _gives_addresses(study.log.upstream):
+    # Weights could not be written back to servers that the config gives by name.
+    if study.candidates.has_addresses:
         settings += _weighted_settings(study, scores, methods)
     by_spec = {stock_spec(setting): setting for setting in settings}
 
@@ -48,12 +47,6 @@ def _methods(upstream: Upstream) -> list[StockMethod]:
     if upstream.method == "round_robin":
         return ["round_robin", "least_conn"]
     return ["least_conn", "round_robin"]
-
-
-def _gives_addresses(upstream: Upstream) -> bool:
-    """Weights could not be written back to servers that the config gives by name."""
-    servers = [words[1] for words in upstream.directives if words[0] == "server"]
-    return all(re.match(REAL_ADDRESS, name) or re.fullmatch("[0-9.]+", name) for name in servers)
 
 
 def _weighted_settings(study: Study, scores: Scores, methods: list[StockMethod]) -> Iterator[Stock]:

@@ -1,6 +1,7 @@
 """Puts advice about an upstream into an operator's words."""
 
 import re
+import shlex
 
 from harvest.balancing.estimate.answer import UpstreamEvaluation
 from harvest.balancing.estimate.current import DEPLOYED
@@ -23,6 +24,14 @@ def headline(found: UpstreamEvaluation, change: str) -> str:
             return "What runs today would be overloaded, and the log supports no other policy."
         return f"Keep {_what_runs(found)}: the log shows nothing that is clearly better."
     return f"Recommended: {change}. {_promise(found, advice.change)}"
+
+
+def how_to_export(found: UpstreamEvaluation, spec: str) -> str:
+    """Return the command that puts a policy in place."""
+    command = f"harvest nginx export {shlex.quote(spec)} --conf CONF --out INCLUDE"
+    if "stickiness" in found.facts:
+        command += " --drop-stickiness"
+    return f"To use it: {command}"
 
 
 def cautions(found: UpstreamEvaluation) -> list[str]:

@@ -1,12 +1,11 @@
 """Lays out what other policies would do on an upstream, with the finding first."""
 
-import shlex
 from collections.abc import Sequence
 
 from harvest.balancing.estimate.answer import UpstreamEvaluation
 from harvest.balancing.estimate.verdicts import REPLAY
 from harvest.balancing.fit.description import ServerDescription
-from harvest.balancing.report.advice import cautions, headline, readable
+from harvest.balancing.report.advice import cautions, headline, how_to_export, readable
 from harvest.core.estimates import Estimate, Evaluation
 from harvest.report import evaluation
 from harvest.report.evaluation import Column
@@ -28,11 +27,13 @@ def evaluation_tables(found: Evaluation) -> list[Table]:
 
 
 def shown(found: Evaluation) -> list[Estimate]:
-    """Return the estimates that were asked for, and what runs today if it can stand beside them."""
-    current = found.advice.current if isinstance(found, UpstreamEvaluation) else None
-    if current is None or current in found.estimates or not _only_replayed(found.estimates):
+    """Return the estimates that were asked for, after any others that the advice rests on."""
+    if not isinstance(found, UpstreamEvaluation) or not _only_replayed(found.estimates):
         return found.estimates
-    return [current, *found.estimates]
+    asked = {estimate.policy for estimate in found.estimates}
+    advised = [found.advice.current, found.advice.change]
+    others = [estimate for estimate in advised if estimate and estimate.policy not in asked]
+    return [*others, *found.estimates]
 
 
 def latency_table(
@@ -55,12 +56,10 @@ def _finding(found: Evaluation) -> Table:
     if not advice.stickiness and "replay" not in found.facts:
         return evaluation.recommendation_table(None)
     notes = cautions(found)
-    if advice.export:
-        command = f"harvest nginx export {shlex.quote(advice.export)} --conf CONF --out INCLUDE"
-        if found.facts.get("stickiness"):
-            command += " --drop-stickiness"
-        notes.insert(0, f"To use it: {command}")
-    return Table(headline(found, readable(advice.export or "")), [], [], notes)
+    spec = advice.change.policy if advice.change else ""
+    if spec:
+        notes.insert(0, how_to_export(found, spec))
+    return Table(headline(found, readable(spec)), [], [], notes)
 
 
 def _title(found: Evaluation) -> str:

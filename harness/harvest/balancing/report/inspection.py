@@ -1,19 +1,14 @@
 """Lays out what an access log holds."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
 
-from harvest.balancing.estimate.inspection import Inspection
+from harvest.balancing.estimate.inspection import Inspection, Latencies, ServerRow, UpstreamRow
 from harvest.report.findings import Table
 from harvest.report.numbers import number
 
-if TYPE_CHECKING:
-    pass
-
-
 MOST_CLASSES_SHOWN = 10
-
-
+LATENCY_HEADER = ("Requests", "Mean s", "p50", "p90", "p99", "Errors")
+# What to call the lines that were skipped for each reason.
 SKIPPED = {
     "not_proxied": "not proxied (static files, redirects, unmarked cache hits)",
     "cache_hit": "cache hits",
@@ -26,33 +21,46 @@ SKIPPED = {
 
 
 def inspection_tables(found: Inspection) -> list[Table]:
-    def latency_cells(row: dict[Any, Any]) -> list[str]:
-        seconds = [number(row[key]) for key in ("mean", "p50", "p90", "p99")]
-        return [f"{row['decisions']:,}", *seconds, number(row["error_rate"], ".1%")]
-
-    def load_cells(name: str, row: dict[Any, Any]) -> list[str]:
-        load = f"{row['mean_open']:.1f} / {row['peak_open']}"
-        return [name, f"{row['share']:.1%}", *latency_cells(row), load]
-
-    header = ["Decisions", "Mean s", "p50", "p90", "p99", "Errors"]
-    skipped = ", ".join(f"{count:,} {SKIPPED[reason]}" for reason, count in found.skipped.items())
-    title = f"{found.decisions:,} decisions, with a mean latency of {number(found.mean_latency)} s"
-    tables = [Table(title, [], [], [f"Lines skipped: {skipped or 'none'}."])]
-    servers = defaultdict(list)
-    for row in found.rows["servers"]:
-        servers[row["upstream"]].append(load_cells(row["server"], row))
-    for group in found.rows["upstreams"]:
-        tables.append(
-            Table(
-                f"Upstream {group['upstream']}, balanced by {group['method']}",
-                ["Server", "Share", *header, "Open, mean / peak"],
-                [*servers[group["upstream"]], load_cells("all", group | {"share": 1})],
-            )
-        )
-    classes = found.rows["classes"][:MOST_CLASSES_SHOWN]
-    rows = [[row["class"], *latency_cells(row)] for row in classes]
+    """Return the totals, a table for each upstream, the classes, and what the log can answer."""
+    servers_of = defaultdict(list)
+    for server in found.rows["servers"]:
+        servers_of[server["upstream"]].append(server)
     return [
-        *tables,
-        Table("The busiest request classes", ["Class", *header], rows),
+        _totals(found),
+        *(_upstream_table(row, servers_of[row["upstream"]]) for row in found.rows["upstreams"]),
+        _classes_table(found),
         Table("What this log can and cannot answer", [], [], found.notes),
     ]
+
+
+def _totals(found: Inspection) -> Table:
+    title = (
+        f"{found.decisions:,} requests reached a server, "
+        f"with a mean latency of {number(found.mean_latency)} s"
+    )
+    skipped = ", ".join(f"{count:,} {SKIPPED[reason]}" for reason, count in found.skipped.items())
+    return Table(title, [], [], [f"Lines skipped: {skipped or 'none'}."])
+
+
+def _upstream_table(upstream: UpstreamRow, servers: list[ServerRow]) -> Table:
+    title = f"Upstream {upstream['upstream']}, balanced by {upstream['method']}"
+    header = ["Server", "Share", *LATENCY_HEADER, "Open, mean / peak"]
+    rows = [_load_cells(server["server"], server["share"], server) for server in servers]
+    rows.append(_load_cells("all", 1, upstream))
+    return Table(title, header, rows)
+
+
+def _classes_table(found: Inspection) -> Table:
+    busiest = found.rows["classes"][:MOST_CLASSES_SHOWN]
+    rows = [[row["class"], *_latency_cells(row)] for row in busiest]
+    return Table("The busiest request classes", ["Class", *LATENCY_HEADER], rows)
+
+
+def _load_cells(name: str, share: float, row: ServerRow | UpstreamRow) -> list[str]:
+    load = f"{row['mean_open']:.1f} / {row['peak_open']}"
+    return [name, f"{share:.1%}", *_latency_cells(row), load]
+
+
+def _latency_cells(row: Latencies) -> list[str]:
+    seconds = [row["mean"], row["p50"], row["p90"], row["p99"]]
+    return [f"{row['decisions']:,}", *map(number, seconds), number(row["error_rate"], ".1%")]

@@ -1,11 +1,16 @@
 """Lays out what training a balancer found, with the finding first."""
 
-import shlex
 from pathlib import Path
 
 from harvest.balancing.learn.training import LEARNED, Training
 from harvest.balancing.policy.format import BalancingPolicy, RequestType
-from harvest.balancing.report.advice import cautions, headline, readable, without_weights
+from harvest.balancing.report.advice import (
+    cautions,
+    headline,
+    how_to_export,
+    readable,
+    without_weights,
+)
 from harvest.balancing.report.evaluation import latency_table, shown
 from harvest.report.evaluation import Column, grounds_table
 from harvest.report.findings import Table
@@ -40,10 +45,7 @@ def _finding(trained: Training, out: Path) -> Table:
     if trained.policy is None:
         return Table(title, [], [], ["No file was written.", *cautions(found)])
 
-    command = f"harvest nginx export {shlex.quote(str(out))} --conf CONF --out INCLUDE"
-    if found.facts.get("stickiness"):
-        command += " --drop-stickiness"
-    notes = [f"Wrote {out}. To use it: {command}"]
+    notes = [f"Wrote {out}.", how_to_export(found, str(out))]
     if not is_learned:
         notes.append("Nothing that was learned clearly beats this setting.")
     elif gain := trained.gain:
