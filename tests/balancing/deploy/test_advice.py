@@ -10,6 +10,7 @@ import pytest
 
 import harvest
 from harvest.balancing.learn import search
+from harvest.balancing.learn.scores import Price
 
 SAMPLE_SERVERS = ("127.0.0.1:41903", "127.0.0.1:40163", "127.0.0.1:40619")
 
@@ -87,10 +88,10 @@ def test_a_learned_policy_shuns_a_broken_server(site, sample):
 
 
 def test_a_stock_setting_that_train_chooses_shuns_a_broken_server(site, sample, monkeypatch):
-    # With every request priced alike on every server, learning has nothing to add.
+    # A learned policy that avoids the best server leaves the stock setting the winner.
     monkeypatch.setattr(
         "harvest.balancing.learn.training.tune_price",
-        lambda study, objective, scores, seed: scores.policy(search.Price(), np.array([9, 1, 1])),
+        lambda study, objective, scores, seed: scores.policy(Price(), np.array([9, 1, 1])),
     )
     trained = harvest.nginx.train(**sample)
     assert "least_conn" in trained.recommended
@@ -148,7 +149,7 @@ def test_limits_without_a_zone_are_scored_for_each_worker(site):
     block = " ".join(f"server {server} max_conns=1;" for server in (site.a, site.b, site.c))
     site.configure(block, workers=4).start_stock()
     load = {"path": "/?sleep=0.1", "count": 400, "rate": 60}
-    failed_share(site, **load)
+    logged = failed_share(site, **load)
     log = site.folder / "access.log"
     (predicted,) = harvest.nginx.evaluate(log, conf=site.conf, policies=["peak_ewma"]).estimates
 
@@ -156,6 +157,7 @@ def test_limits_without_a_zone_are_scored_for_each_worker(site):
     site.adopt()
     assert "zone" not in site.include.read_text().partition("upstream app")[2].partition("}")[0]
     assert predicted.error_rate == pytest.approx(failed_share(site, **load), abs=0.12)
+    assert predicted.error_rate == pytest.approx(logged, abs=0.12)
 
 
 TLS_BACKEND = """server {{
