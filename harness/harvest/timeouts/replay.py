@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from harvest.balancing.estimate.replayed import Candidate, Replayer
+from harvest.balancing.estimate.candidates import Candidate
+from harvest.balancing.estimate.replayed import Replayer
 from harvest.balancing.estimate.study import Study
 from harvest.balancing.fit.proxies import limits_for
 from harvest.balancing.fit.routing import find_routing

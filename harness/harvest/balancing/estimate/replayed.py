@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from harvest.balancing.estimate.candidates import Candidate as Candidate
+from harvest.balancing.estimate.candidates import Candidate
 from harvest.balancing.estimate.loads import covered_loads, overloaded_server
 from harvest.balancing.estimate.verdicts import TINY, Figures, Summariser
 from harvest.balancing.fit.upstream_model import Rerun, UpstreamModel

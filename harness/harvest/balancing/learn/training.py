@@ -13,7 +13,6 @@ from harvest.balancing.learn.objective import Objective
 from harvest.balancing.learn.scores import GREEDY, fit_scores
 from harvest.balancing.learn.search import tune_price
 from harvest.balancing.learn.stock import tune_stock
-from harvest.balancing.learn.validation import LEARNED as LEARNED
 from harvest.balancing.learn.validation import validate
 from harvest.balancing.log.upstreams import UpstreamLog
 from harvest.balancing.policy.format import BalancingPolicy

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from harvest.balancing.learn.training import LEARNED, Training
+from harvest.balancing.learn.training import Training
+from harvest.balancing.learn.validation import LEARNED
 from harvest.balancing.policy.format import BalancingPolicy, RequestType
 from harvest.balancing.report.advice import (
     cautions,

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from harvest.balancing.learn.training import FEWEST_DECISIONS, LEARNED, train_balancer
+from harvest.balancing.learn.training import FEWEST_DECISIONS, train_balancer
+from harvest.balancing.learn.validation import LEARNED
 from harvest.core.arrays import Floats
 from harvest.core.estimates import tolerable_error_rate
 from harvest.core.intervals import Interval, block_means, half_width
