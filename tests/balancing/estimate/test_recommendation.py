@@ -41,12 +41,11 @@ def test_a_policy_that_cannot_be_replayed_is_judged_by_its_log(sample):
 
 
 @pytest.mark.parametrize(
-    "method", ["hash $request_uri consistent;", "ip_hash;", "sticky cookie id; least_conn;"]
+    "method", ["hash $request_uri consistent;", "ip_hash;", "sticky cookie id;"]
 )
 def test_stickiness_is_kept_unless_it_may_go(sample, method):
     assert harvest.nginx.evaluate(**sample(method)).recommended is None
-    if "sticky" not in method:
-        assert harvest.nginx.evaluate(**sample(method), drop_stickiness=True).recommended
+    assert harvest.nginx.evaluate(**sample(method), drop_stickiness=True).recommended
 
 
 def test_train_writes_nothing_that_would_end_stickiness(sample, command, tmp_path):
