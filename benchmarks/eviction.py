@@ -9,7 +9,10 @@ holds a share of the trace's unique bytes. Every event must be a read.
 import argparse
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import libcachesim
 import numpy as np
@@ -20,87 +23,117 @@ from harvest.eviction.learn.refinement import FREE_HISTORY, Knobs, adjusted
 from harvest.eviction.sim.memory import Memory
 from harvest.eviction.sim.replay import Replay
 from harvest.eviction.sim.stock import Config
+from harvest.eviction.trace.requests import Trace
 
 PEERS = ["LRU", "LFU", "ARC", "S3FIFO", "Sieve", "WTinyLFU", "GDSF", "Hyperbolic", "LHD"]
 OFFLINE = ["Belady", "BeladySize"]
 RECORD = np.dtype([("time", "<u4"), ("key", "<u8"), ("size", "<u4"), ("next", "<i8")])
+SHARES = (0.01, 0.1)
+TIMINGS = 5
 
 
-def peer_reader(trace, path):
-    """libCacheSim's fastest format, which also tells its offline policies the future."""
+class Standing(NamedTuple):
+    """The learned policy's lead over the best peer, and how much it closed of LRU's gap."""
+
+    lead: float
+    gap_closed: float
+
+
+def peer_reader(trace: Trace, path: Path) -> libcachesim.TraceReader:
+    """Write libCacheSim's fastest format, which also tells its offline policies the future."""
     records = np.zeros(len(trace), RECORD)
-    records["time"], records["key"], records["size"] = trace.time, trace.key + 1, trace.size
+    records["time"] = trace.time
+    records["key"] = trace.key + 1
+    records["size"] = trace.size
     records["next"] = np.where(trace.following < len(trace), trace.following + 1, -1)
     records.tofile(path)
     return libcachesim.TraceReader(str(path), libcachesim.TraceType.ORACLE_GENERAL_TRACE)
 
 
-def peer(name, trace, capacity):
+def peer_cache(name: str, trace: Trace, capacity: int) -> libcachesim.CacheBase:
+    """Make an empty cache, with a hash table that is large enough for the trace."""
     return getattr(libcachesim, name)(capacity, hashpower=max(trace.keys.bit_length(), 12))
 
 
-def peer_hit_rate(name, trace, reader, capacity):
-    cache, half = peer(name, trace, capacity), len(trace) // 2
+def peer_hit_rate(name: str, trace: Trace, reader: libcachesim.TraceReader, capacity: int) -> float:
+    """Warm a peer up on the first half of the trace, and score it on the second."""
+    cache = peer_cache(name, trace, capacity)
+    half = len(trace) // 2
     cache.process_trace(reader, 0, half)
-    return 1 - cache.process_trace(reader, half)[0]
+    miss_rate, _ = cache.process_trace(reader, half)
+    return 1 - miss_rate
 
 
-def compare_hit_rates(trace, reader, capacity):
+def compare_hit_rates(trace: Trace, reader: libcachesim.TraceReader, capacity: int) -> Standing:
+    """Learn a policy, and set it beside the peers and the best that any policy could do."""
     policy = harvest.redis.train(trace.head(len(trace) // 2), capacity=capacity).candidate
     found = harvest.redis.evaluate(
         trace, capacity=capacity, policies={"learned": policy}, warmup=0.5, curve=False
     )
     ours = found.results["hit_rate"][0]
     rates = {name: peer_hit_rate(name, trace, reader, capacity) for name in PEERS + OFFLINE}
-    best, limit = max(PEERS, key=rates.get), max(rates[name] for name in OFFLINE)
-    print(
-        f"learned {ours:.3f}, {best} {rates[best]:.3f}, LRU {rates['LRU']:.3f}, limit {limit:.3f}"
-    )
-    return ours - rates[best], (ours - rates["LRU"]) / max(limit - rates["LRU"], 1e-9)
+    best = max(PEERS, key=rates.get)
+    limit = max(rates[name] for name in OFFLINE)
+    lru = rates["LRU"]
+    print(f"learned {ours:.3f}, {best} {rates[best]:.3f}, LRU {lru:.3f}, limit {limit:.3f}")
+    return Standing(ours - rates[best], (ours - lru) / max(limit - lru, 1e-9))
 
 
-def compare_speeds(trace, reader, capacity):
-    """With a reuse model of 32 samples, even where training would prefer a simple rule."""
-    replay, seconds = Replay(trace, Memory(capacity), Config(), 0), np.zeros((5, 2))
+def cpu_seconds(work: Callable[[], object]) -> float:
+    """Time work that runs on this thread."""
+    start = time.thread_time()
+    work()
+    return time.thread_time() - start
+
+
+def compare_speeds(trace: Trace, reader: libcachesim.TraceReader, capacity: int) -> float:
+    """Return how many times as fast as LHD our replay is.
+
+    It runs a reuse model of 32 samples, even where training would prefer a simple rule.
+    """
+    replay = Replay(trace, Memory(capacity), Config(), 0)
     first = replay.head(min(len(trace) // 2, 1_000_000))
     policy = adjusted(fit_reuse(first, FREE_HISTORY, 1, 0), Knobs(), typical_residents(first))
-    for attempt in seconds:
-        cache = peer("LHD", trace, capacity)
-        for side, run in enumerate(
-            [lambda: replay.run(policy), lambda c=cache: c.process_trace(reader)]
-        ):
-            start = time.thread_time()
-            run()
-            attempt[side] = time.thread_time() - start
-    ours, theirs = len(trace) / seconds.min(axis=0) / 1e6
+    our_seconds = []
+    their_seconds = []
+    for _ in range(TIMINGS):
+        cache = peer_cache("LHD", trace, capacity)
+        our_seconds.append(cpu_seconds(partial(replay.run, policy)))
+        their_seconds.append(cpu_seconds(partial(cache.process_trace, reader)))
+    ours = len(trace) / min(our_seconds) / 1e6
+    theirs = len(trace) / min(their_seconds) / 1e6
     print(f"{ours:.1f} million requests a second, LHD {theirs:.1f}: {ours / theirs:.1f} times")
     return ours / theirs
 
 
-def main():
+def main() -> None:
+    """Print a line for each trace and size, and a summary."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", nargs="+", type=Path)
     parser.add_argument("--share", action="append", type=float)
     parser.add_argument("--speed", action="store_true")
-    options, cells = parser.parse_args(), []
+    options = parser.parse_args()
+    compare = compare_speeds if options.speed else compare_hit_rates
+    results = []
     for path in options.traces:
         trace = harvest.redis.read_trace(path)
-        unique = harvest.redis.inspect(trace).facts["unique_bytes"]
+        unique_bytes = harvest.redis.inspect(trace).facts["unique_bytes"]
         with tempfile.TemporaryDirectory() as scratch:
             reader = peer_reader(trace, Path(scratch, "trace.bin"))
-            for share in options.share or (0.01, 0.1):
-                capacity = int(share * unique)
+            for share in options.share or SHARES:
                 print(f"{path.name}, {share:.1%}: ", end="", flush=True)
-                compare = compare_speeds if options.speed else compare_hit_rates
-                cells.append(compare(trace, reader, capacity))
+                results.append(compare(trace, reader, int(share * unique_bytes)))
     if options.speed:
-        print(f"Median {np.median(cells):.1f} times LHD's speed, and at least {min(cells):.1f}.")
-    else:
-        leads, closed = np.transpose(cells)
         print(
-            f"Ahead in {(leads > 0).sum()} of {len(leads)}; least lead {100 * leads.min():.1f} "
-            f"points; {closed.mean():.1%} of the gap from LRU to the limit closed."
+            f"Median {np.median(results):.1f} times LHD's speed, and at least {min(results):.1f}."
         )
+        return
+    leads = np.array([standing.lead for standing in results])
+    closed = np.mean([standing.gap_closed for standing in results])
+    print(
+        f"Ahead in {(leads > 0).sum()} of {len(leads)}; least lead {100 * leads.min():.1f} "
+        f"points; {closed:.1%} of the gap from LRU to the limit closed."
+    )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ FORMAT = (
 )
 # The same, as GoAccess spells it.
 GOACCESS_FORMAT = '%h - %^ [%d:%t %^] "%r" %s %b "%R" "%u" %^ %T "%^" "%^" "%^"'
+# Each route's mean seconds of work.
 ROUTES = {
     "GET /products/{}": 0.04,
     "GET /search?q=word{}": 0.12,
@@ -27,12 +28,18 @@ AGENTS = [
     "Mozilla/5.0 (iPhone; CPU iPhone OS 18_1 like Mac OS X) Version/18.1 Mobile Safari/604.1",
     "curl/8.5.0",
 ]
-WORKERS, UTILISATION = 4, 0.55
+WORKERS = 4
+UTILISATION = 0.55
+STATIC_SHARE = 0.05
+RETRIED_SHARE = 0.003
+FIRST_SECOND = 1.8e9
 
 
 @numba.njit
-def _served(arrival, server, work, free):
-    """Each request's latency at a pool of workers, which are next `free` at these times."""
+def _served(
+    arrival: np.ndarray, server: np.ndarray, work: np.ndarray, free: np.ndarray
+) -> np.ndarray:
+    """Return each request's latency at its server, whose workers are next `free` at these times."""
     latency = np.empty(len(arrival))
     for request in range(len(arrival)):
         own = free[server[request]]
@@ -42,58 +49,73 @@ def _served(arrival, server, work, free):
     return latency
 
 
-def access_log(folder, lines, servers=8):
-    """Random balancing over unequal servers, with static files and a few retries."""
-    random, names = np.random.default_rng(0), pl.Series(_addresses(servers))
-    upstream = "".join(f"server {name} max_fails=0; " for name in names)
+def access_log(folder: Path, lines: int, servers: int = 8) -> None:
+    """Write a log of random balancing over unequal servers, and its config."""
+    site = _Site(servers)
+    upstream = "".join(f"server {address} max_fails=0; " for address in site.addresses)
     (folder / "nginx.conf").write_text(
         f"events {{}}\nhttp {{\nlog_format timed '{FORMAT}';\n"
         f"upstream app {{ random; {upstream}}}\n"
         "server { listen 8080; location / { proxy_pass http://app; } }\n}\n"
     )
-    works, slowness = np.array([*ROUTES.values()]), np.linspace(0.7, 1.3, servers)
-    rate, now = UTILISATION * WORKERS * servers / works.mean(), 1.8e9
-    free = np.zeros((servers, WORKERS))
     with (folder / "access.log").open("wb") as out:
-        for count in np.diff([*range(0, lines, ROWS), lines]):
-            arrival = now + random.exponential(1 / rate, count).cumsum()
-            route, server = (
-                random.integers(len(works), size=count),
-                random.integers(servers, size=count),
-            )
-            static, retried = random.random(count) < 0.05, random.random(count) < 0.003
-            work = works[route] * slowness[server] * random.lognormal(-0.125, 0.5, count) * ~static
-            latency, now = _served(arrival, server, work, free) * ~static, arrival[-1]
-            rows = pl.DataFrame(
-                {
-                    "end": np.round(1000 * (arrival + latency)).astype(int),
-                    "took": np.round(1000 * latency).astype(int),
-                    "route": pl.Series(list(ROUTES))[route],
-                    "id": random.zipf(1.1, count) % 5_000_000,
-                    "client": random.integers(50_000, size=count),
-                    "agent": pl.Series(AGENTS)[random.integers(len(AGENTS), size=count)],
-                    "address": names[server],
-                    "failed": names[(server + 1) % servers],
-                    "static": static,
-                    "retried": retried,
-                }
-            )
-            rows.sort("end").select(_line()).write_csv(
-                out, include_header=False, quote_style="never"
-            )
+        for first in range(0, lines, ROWS):
+            requests = site.serve(min(ROWS, lines - first))
+            text = requests.sort("end").select(_line())
+            text.write_csv(out, include_header=False, quote_style="never")
 
 
-def _addresses(count):
-    return [f"10.0.{number // 250}.{number % 250 + 1}:8000" for number in range(count)]
+class _Site:
+    """A site with some static files and a few retries, whose state lasts from batch to batch."""
 
+    def __init__(self, servers: int) -> None:
+        self.random = np.random.default_rng(0)
+        addresses = [f"10.0.{number // 250}.{number % 250 + 1}:8000" for number in range(servers)]
+        self.addresses = pl.Series(addresses)
+        self.works = np.array(list(ROUTES.values()))
+        self.slowness = np.linspace(0.7, 1.3, servers)
+        self.rate = UTILISATION * WORKERS * servers / self.works.mean()
+        self.now = FIRST_SECOND
+        self.free = np.zeros((servers, WORKERS))
 
-def _line():
-    def seconds(name):
-        return pl.format(
-            "{}.{}", pl.col(name) // 1000, (pl.col(name) % 1000).cast(str).str.zfill(3)
+    def serve(self, count: int) -> pl.DataFrame:
+        """Draw the next requests. Their times are in milliseconds."""
+        random = self.random
+        servers = len(self.addresses)
+        arrival = self.now + random.exponential(1 / self.rate, count).cumsum()
+        self.now = arrival[-1]
+        route = random.integers(len(self.works), size=count)
+        server = random.integers(servers, size=count)
+        static = random.random(count) < STATIC_SHARE
+        retried = random.random(count) < RETRIED_SHARE
+        work = self.works[route] * self.slowness[server] * random.lognormal(-0.125, 0.5, count)
+        work[static] = 0
+        latency = _served(arrival, server, work, self.free)
+        latency[static] = 0
+        return pl.DataFrame(
+            {
+                "end": np.round(1000 * (arrival + latency)).astype(int),
+                "took": np.round(1000 * latency).astype(int),
+                "route": pl.Series(list(ROUTES))[route],
+                "id": random.zipf(1.1, count) % 5_000_000,
+                "client": random.integers(50_000, size=count),
+                "agent": pl.Series(AGENTS)[random.integers(len(AGENTS), size=count)],
+                "address": self.addresses[server],
+                "failed": self.addresses[(server + 1) % servers],
+                "static": static,
+                "retried": retried,
+            }
         )
 
-    took, client = seconds("took"), pl.col("client")
+
+def _seconds(column: str) -> pl.Expr:
+    milliseconds = pl.col(column)
+    return pl.format("{}.{}", milliseconds // 1000, (milliseconds % 1000).cast(str).str.zfill(3))
+
+
+def _line() -> pl.Expr:
+    took = _seconds("took")
+    client = pl.col("client")
     upstream = (
         pl.when("static")
         .then(pl.lit('"-" "-" "-"'))
@@ -111,48 +133,55 @@ def _line():
         pl.when("static").then(pl.lit("GET /static/app.js")).otherwise(request),
         200 + pl.col("id") % 9000,
         "agent",
-        seconds("end"),
+        _seconds("end"),
         took,
         upstream,
     )
 
 
-def capacity_for(keys):
-    """About a tenth of their bytes."""
+def capacity_for(keys: int) -> int:
+    """Return about a tenth of the bytes of so many of `trace`'s keys."""
     return 110 * keys
 
 
-def trace(folder, requests, keys):
-    """Zipf keys of lognormal sizes."""
-    random, shares = np.random.default_rng(0), np.cumsum(np.arange(1, keys + 1) ** -0.8)
-    sizes, names = random.lognormal(6.5, 1, keys).astype(int) + 1, random.permutation(keys)
+def trace(folder: Path, requests: int, keys: int) -> None:
+    """Write a trace of reads, whose keys have Zipf's popularity and lognormal sizes."""
+    random = np.random.default_rng(0)
+    cumulative = np.cumsum(np.arange(1, keys + 1) ** -0.8)
+    sizes = random.lognormal(6.5, 1, keys).astype(int) + 1
+    names = random.permutation(keys)
     with (folder / "trace.csv").open("wb") as out:
         for first in range(0, requests, ROWS):
-            rank = shares.searchsorted(random.random(min(ROWS, requests - first)) * shares[-1])
-            time = 1.8e9 + (first + np.arange(len(rank))) / 5000
+            count = min(ROWS, requests - first)
+            rank = cumulative.searchsorted(random.random(count) * cumulative[-1])
+            time = FIRST_SECOND + (first + np.arange(count)) / 5000
             rows = pl.DataFrame({"time": time, "key": names[rank], "size": sizes[rank]})
             rows = rows.with_columns(key=pl.format("shop:product:{}", "key"))
-            rows.write_csv(out, include_header=not first, float_precision=3)
+            rows.write_csv(out, include_header=first == 0, float_precision=3)
 
 
-def decisions(folder, rows):
+def decisions(folder: Path, rows: int) -> None:
+    """Write a table of uniformly random decisions, whose cost depends on the context."""
     random = np.random.default_rng(0)
-    region, size, action = (
-        random.integers(3, size=rows),
-        random.normal(size=rows),
-        random.integers(4, size=rows),
-    )
-    cost = 1 + 0.2 * (action == region) + 0.1 * action * size + random.normal(0, 0.3, rows)
-    table = {"region": np.array(["eu", "us", "asia"])[region], "size": size, "cost": cost}
-    table |= {"action": np.array(list("abcd"))[action], "probability": 0.25}
+    region = random.integers(3, size=rows)
+    size = random.normal(size=rows)
+    action = random.integers(4, size=rows)
+    base_cost = np.where(action == region, 1.2, 1.0)
+    table = {
+        "region": np.array(["eu", "us", "asia"])[region],
+        "size": size,
+        "cost": base_cost + 0.1 * action * size + random.normal(0, 0.3, rows),
+        "action": np.array(list("abcd"))[action],
+        "probability": 0.25,
+    }
     pl.DataFrame(table).write_csv(folder / "decisions.csv", float_precision=4)
 
 
-def repeated(folder, example, times, renumbered=None):
-    """An example table many times over. The column `renumbered` tells the copies apart."""
+def repeated(folder: Path, example: str, times: int, renumbered: str | None = None) -> None:
+    """Write an example table many times over. The column `renumbered` tells the copies apart."""
     table = pd.read_csv(Path(__file__).parents[1] / "examples" / example)
-    copies = [
-        table.assign(**{renumbered: table[renumbered] + 1000 * copy} if renumbered else {})
-        for copy in range(times)
-    ]
+    copies = [table.copy() for _ in range(times)]
+    if renumbered:
+        for number, copy in enumerate(copies):
+            copy[renumbered] += 1000 * number
     pd.concat(copies).to_csv(folder / example, index=False)

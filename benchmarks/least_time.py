@@ -3,35 +3,57 @@
 Both serve the same requests in every shipped scenario with one Nginx worker.
 """
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from harvest.lab.balancing import truth
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import load_scenario, shipped_scenarios
+from harvest.lab.balancing.truth import read_deployment
 from harvest.lab.runtime.testbed import open_testbed
 
-builds = {"stock": Path(sys.argv[1]).absolute(), "lua": None}
-scenarios = {name: load_scenario(name) for name in shipped_scenarios()}
-# Without a zone, stock workers count alone, and the Lua balancer's never do.
-scenarios = {name: scenario for name, scenario in scenarios.items() if scenario.nginx.workers == 1}
 
-with tempfile.TemporaryDirectory() as scratch, open_testbed(Path(scratch), "native") as testbed:
-    deployments = {
-        f"{name}-{build}": Deployment(scenario, "least_time", seed, nginx=nginx)
-        for seed, (name, scenario) in enumerate(scenarios.items())
-        for build, nginx in builds.items()
-    }
-    measure(testbed, Path(scratch, "run"), deployments, "least_time")
-    print("scenario   stock s   Lua s   ratio   largest difference in a server's share")
-    for name in scenarios:
-        stock, lua = (
-            truth.read_deployment(Path(scratch, "run", f"{name}-{b}")).decisions for b in builds
-        )
-        means = [log["latency"].to_numpy().mean() for log in (stock, lua)]
-        shares = [np.bincount(log["server"], minlength=3) / len(log) for log in (stock, lua)]
-        gap = np.abs(shares[0] - shares[1]).max()
-        print(f"{name:10} {means[0]:7.3f} {means[1]:7.3f} {means[1] / means[0]:7.3f}   {gap:.1%}")
+class Served(NamedTuple):
+    """A deployment's mean latency, and each server's share of its requests."""
+
+    mean: float
+    shares: np.ndarray
+
+
+def read(folder: Path) -> Served:
+    """Sum up a deployment's log."""
+    log = read_deployment(folder)
+    requests = np.bincount(log.decisions["server"], minlength=len(log.servers))
+    return Served(log.decisions["latency"].to_numpy().mean(), requests / requests.sum())
+
+
+def main() -> None:
+    """Print a row for each scenario."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("nginx", type=Path)
+    stock_nginx = parser.parse_args().nginx.absolute()
+    # With several workers, the two differ in what the workers share.
+    names = [name for name in shipped_scenarios() if load_scenario(name).nginx.workers == 1]
+    deployments = {}
+    for seed, name in enumerate(names):
+        scenario = load_scenario(name)
+        deployments[f"{name}-stock"] = Deployment(scenario, "least_time", seed, nginx=stock_nginx)
+        deployments[f"{name}-lua"] = Deployment(scenario, "least_time", seed)
+
+    with tempfile.TemporaryDirectory() as scratch, open_testbed(Path(scratch), "native") as testbed:
+        folder = Path(scratch, "run")
+        measure(testbed, folder, deployments, "least_time")
+        print("scenario   stock s   Lua s   ratio   largest difference in a server's share")
+        for name in names:
+            stock = read(folder / f"{name}-stock")
+            lua = read(folder / f"{name}-lua")
+            gap = np.abs(stock.shares - lua.shares).max()
+            ratio = lua.mean / stock.mean
+            print(f"{name:10} {stock.mean:7.3f} {lua.mean:7.3f} {ratio:7.3f}   {gap:.1%}")
+
+
+if __name__ == "__main__":
+    main()
