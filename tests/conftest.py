@@ -1,3 +1,5 @@
+"""What all tests share: real servers, the examples, and the `harvest` command."""
+
 import json
 import os
 import subprocess
@@ -15,12 +17,12 @@ settings.load_profile("seeded")
 HARVEST = str(Path(sys.executable).with_name("harvest"))
 
 
+# These start servers without the `testbed` fixture, through the API or the command.
+LIVE_FILES = ("test_suites", "test_runs", "test_breaking")
+
+
 def is_live_file(path):
-    return path.parent.name == "module" or path.stem in (
-        "test_suites",
-        "test_runs",
-        "test_breaking",
-    )
+    return path.parent.name == "module" or path.stem in LIVE_FILES
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -42,6 +44,8 @@ def examples():
 
 
 class Command:
+    """Runs `harvest` in a process of its own, as a user would."""
+
     path = HARVEST
 
     def __call__(self, *arguments, stdin="", env=None):
@@ -55,11 +59,13 @@ class Command:
         )
 
     def json(self, *arguments, **options):
+        """Expect success, and return what `--json` printed."""
         done = self(*arguments, "--json", **options)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
     def refusal(self, *arguments, status=2, **options):
+        """Expect a failure with no traceback, and return its message."""
         done = self(*arguments, **options)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr

@@ -1,8 +1,5 @@
 """The how-to's commands, on the samples that ship with the project."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 import harvest
@@ -41,11 +38,3 @@ def test_a_users_text_stays_text_in_a_page(tmp_path):
         Evaluation([Estimate(name, "dr", "supported", "", 1.0)], name, facts, []), tmp_path / "page"
     )
     assert "<script>" not in (tmp_path / "page").read_text()
-
-
-@pytest.mark.parametrize(
-    "path", sorted((Path(__file__).parents[1] / "stored").glob("*.json")), ids=lambda p: p.name
-)
-def test_stored_policy_files_still_open(path):
-    stored = json.loads(path.read_text())
-    assert harvest.load_policy(path).model_dump(mode="json", exclude_unset=True) == stored

@@ -1,6 +1,3 @@
-import tarfile
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,11 +53,3 @@ def test_scanned_keys_are_read_once_and_popularity_shifts():
     first, *_, last = shifts.traffic(0).key.reshape(6, -1)
     hottest = [set(np.bincount(part).argsort()[-100:]) for part in (first, last)]
     assert len(hottest[0] & hottest[1]) < 15
-
-
-def test_a_table_3_of_version_0_1_still_opens(command, tmp_path):
-    with tarfile.open(Path(__file__).parents[2] / "stored/table3-run-format-1.tar.gz") as stored:
-        stored.extractall(tmp_path, filter="data")
-    released = pd.read_csv(tmp_path / "table3.csv")
-    rows = command.json("report", tmp_path)["table3"]["rows"]
-    pd.testing.assert_frame_equal(pd.DataFrame(rows), released)

@@ -25,7 +25,7 @@ from harvest.lab.balancing.conformance import lua_disagreements
 from harvest.lab.balancing.deployments import Deployment, measure
 from harvest.lab.balancing.scenario import Scenario, Server
 from harvest.lab.balancing.truth import read_deployment
-from harvest.lab.records import as_row, finite, load_settings, plus_minus, save_settings
+from harvest.lab.records import SETTINGS, as_row, finite, load_record, plus_minus, save_settings
 from harvest.lab.runtime.testbed import Testbed
 from harvest.lab.suite import LiveSuite, Options
 from harvest.lab.vectors import Conformance, conformance_checks
@@ -62,6 +62,14 @@ PAPER = {
     "cb": PaperRow("CB policy", ips=0.32, online=0.35),
 }
 STOCK_SPECS = {"random": "random", "least_loaded": "least_conn", "send_to_1": "only:1"}
+
+
+@dataclass(frozen=True)
+class StoredScenario:
+    """What the analysis needs of a run's scenario. Older runs describe their servers otherwise."""
+
+    replicas: int
+    warmup: float
 
 
 @dataclass(frozen=True)
@@ -137,7 +145,7 @@ def _train(testbed: Testbed, folder: Path, scenario: Scenario, seed: int) -> Bal
 
 def analyse(folder: Path, quick: bool) -> Findings:
     """Estimate each policy from the logs, and set that beside its deployment and the paper."""
-    scenario = load_settings(folder, Scenario)
+    scenario = load_record(folder / SETTINGS, StoredScenario)
     specs = STOCK_SPECS | {"cb": str(folder / CB_FILE)}
     random_log = read_deployment(folder / "logs/random")
     weights_log = read_deployment(folder / "logs/weights")
@@ -216,7 +224,7 @@ def _accuracy_checks(results: Mapping[str, Result]) -> list[Check]:
     ]
 
 
-def _table(results: Mapping[str, Result], scenario: Scenario, quick: bool) -> Table:
+def _table(results: Mapping[str, Result], scenario: StoredScenario, quick: bool) -> Table:
     notes = [
         f"{results['random'].requests:,} requests a policy, on {scenario.replicas} server pairs. "
         "IPS and replay read a log of stock Random that the CB policy was not trained on. "
