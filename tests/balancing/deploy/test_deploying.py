@@ -89,6 +89,7 @@ def test_a_stock_export_keeps_the_blocks_other_settings_and_needs_no_lua(site, c
         f"server {site.a} weight=5 max_fails=3;", f"server {site.b} weight=2;", f"server {site.c} down;",
         "least_conn;", "keepalive 4;",
     ]  # fmt: skip
+    assert "guarded_least_conn" in written["notes"][0]
     assert "lua" not in site.include.read_text()
     site.check()
     assert serving(site.start()) == {site.a, site.b}

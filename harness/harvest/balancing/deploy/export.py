@@ -17,6 +17,7 @@ from harvest.balancing.deploy.policies import (
 from harvest.balancing.log.nginx_config import Upstream, read_config
 from harvest.balancing.policy.format import BalancingPolicy
 from harvest.balancing.policy.programs import known_servers
+from harvest.balancing.policy.specs import GUARDED, GUARDED_NAMES
 from harvest.core.errors import RunError
 
 
@@ -75,6 +76,11 @@ def export(
     )
     if lua_policy:
         _describe_lua(written, change, block, lua_policy)
+    elif block.method != running.method and GUARDED + block.method in GUARDED_NAMES:
+        written["notes"].append(
+            f"Under stock {block.method}, a server that fails at once draws more of the traffic. "
+            f"{GUARDED}{block.method} guards against that, and needs Lua."
+        )
     return written
 
 

@@ -10,6 +10,7 @@ from harvest.balancing.policy.programs import known_servers
 from harvest.balancing.policy.specs import (
     ONLY,
     balancing_spec,
+    is_stock_spec,
     lua_policy,
     spec_name,
     spec_weights,
@@ -52,9 +53,7 @@ def equivalent_policy(stock: Block, lua: Block) -> BalancingPolicy | None:
 def stock_block(policy: Spec, block: Block, or_nearest: bool) -> Block | None:
     """Return the block under a policy, or None if stock Nginx does not have that policy."""
     name = spec_name(policy) if isinstance(policy, str) else None
-    # Only Nginx 1.31 and later have least_time.
-    may_lack_it = name == "least_time" and block.method != name and not or_nearest
-    if name in (*METHOD_LINES, ONLY) and not may_lack_it:
+    if name and (is_stock_spec(str(policy), block.method) or (or_nearest and name in METHOD_LINES)):
         # This refuses a SPEC that would leave no server.
         balancing_spec(str(policy), block.weights)
         method = "round_robin" if name == ONLY else str(name)
