@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from harvest.balancing.estimate.candidates import Candidate
-from harvest.balancing.estimate.replayed import Replayer
+from harvest.balancing.estimate.replayed import Replayer, workers_in
 from harvest.balancing.estimate.study import Study
 from harvest.balancing.fit.proxies import limits_for
 from harvest.balancing.fit.routing import find_routing
@@ -140,7 +140,7 @@ class TimeoutStudy:
 def _replay_one(
     model: UpstreamModel, candidate: Candidate, workers: Sequence[int], rerun: Rerun
 ) -> Replayed:
-    proxy = candidate.proxy._replace(workers=workers[rerun.seed // 2 % len(workers)])
+    proxy = candidate.proxy_with(workers_in(rerun, workers))
     outcome = model.run(rerun, candidate.program, proxy)
     count = len(rerun.order)
     # Indexing by this puts the rerun's requests in one row, in the timeline's order.

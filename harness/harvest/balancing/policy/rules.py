@@ -120,6 +120,9 @@ def _best_of_two(servers: Floats, memory: Floats, all_weight: float) -> None:
     _rank(memory)
     higher_weight = higher_odds = 0.0
     start = 0
+    # Those that are no candidates come first.
+    while start < len(memory) and memory[_ranked(memory, start), SCORE] == np.inf:
+        start += 1
     while start < len(memory):
         level = memory[_ranked(memory, start), SCORE]
         tied_weight = tied_odds = 0.0
@@ -129,16 +132,15 @@ def _best_of_two(servers: Floats, memory: Floats, all_weight: float) -> None:
             tied_weight += weight
             tied_odds += weight / (all_weight - weight)
             end += 1
-        if level < np.inf:
-            for place in range(start, end):
-                server = _ranked(memory, place)
-                weight = servers[server, WEIGHT]
-                odds = weight / (all_weight - weight)
-                as_first = odds * higher_weight
-                as_second = weight * (higher_odds + (tied_odds - odds))
-                memory[server, CHANCE] = as_first + as_second
-            higher_weight += tied_weight
-            higher_odds += tied_odds
+        for place in range(start, end):
+            server = _ranked(memory, place)
+            weight = servers[server, WEIGHT]
+            odds = weight / (all_weight - weight)
+            as_first = odds * higher_weight
+            as_second = weight * (higher_odds + (tied_odds - odds))
+            memory[server, CHANCE] = as_first + as_second
+        higher_weight += tied_weight
+        higher_odds += tied_odds
         start = end
 
 
