@@ -41,7 +41,7 @@ def read_times(table: Table, column: Column, brief: bool = False) -> pl.Series:
     if not numbers.has_nulls():
         return numbers * TIME.size(column.unit or _unit_of_count(table, name, numbers))
     if holds_dates(table, name):
-        return read_dates(table, name, brief)
+        return _read_dates(table, name, brief)
     seconds = read_seconds(table, column)
     table.require(name, seconds.is_not_null(), _NOT_A_TIME)
     return seconds
@@ -53,20 +53,9 @@ def holds_dates(table: Table, name: str) -> bool:
     return text.str.contains(_DATE_AND_TIME).any() and not text.str.contains(_LENGTH_IN_DAYS).any()
 
 
-def read_dates(table: Table, name: str, brief: bool = False) -> pl.Series:
-    """Do as `read_times` does, for a column that holds dates."""
-    text = table.cells[name].cast(pl.String)
-    readings = [_microseconds(text, day_first) for day_first in _possible_orders(text)]
-    readings = _complete(table, name, readings, _NOT_A_TIME)
-    if brief:
-        return min(readings, key=lambda times: np.ptp(times.to_numpy())) / 1e6
-    _require_agreement(table, name, [times - times[0] for times in readings])
-    return readings[0] / 1e6
-
-
 def time_between(table: Table, start: Column, end: Column) -> Durations:
     """Return the time from one column's moments to another's. It is missing where none ended."""
-    absent = never_happened(table, end.name)
+    absent = never_happened(table.cells[end.name].cast(pl.String).str.to_lowercase())
     if holds_dates(table, end.name):
         lengths = _between_dates(table, start.name, end.name, absent)
     else:
@@ -76,6 +65,16 @@ def time_between(table: Table, start: Column, end: Column) -> Durations:
     readings = _complete(table, end.name, readings, problem)
     _require_agreement(table, end.name, readings)
     return Durations(readings[0].set(absent, None).to_numpy(), "s")
+
+
+def _read_dates(table: Table, name: str, brief: bool) -> pl.Series:
+    text = table.cells[name].cast(pl.String)
+    readings = [_microseconds(text, day_first) for day_first in _possible_orders(text)]
+    readings = _complete(table, name, readings, _NOT_A_TIME)
+    if brief:
+        return min(readings, key=lambda times: np.ptp(times.to_numpy())) / 1e6
+    _require_agreement(table, name, [times - times[0] for times in readings])
+    return readings[0] / 1e6
 
 
 def _between_dates(table: Table, start: str, end: str, absent: pl.Series) -> list[pl.Series]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from harvest.core.arrays import Floats
 from harvest.tables.columns import Column
-from harvest.tables.table import Table
+from harvest.tables.table import MISSING, Table
 from harvest.tables.units import SECONDS, TIME
 
 # What people write for the time of something that did not happen.
@@ -33,7 +33,7 @@ def read_durations(table: Table, column: Column) -> Durations:
     """Read a column of lengths of time, in the heading's unit if it has one."""
     name = column.name
     text = table.cells[name].cast(pl.String).str.to_lowercase()
-    absent = never_happened(table, name)
+    absent = never_happened(text)
     # `Table.numbers` takes these words for 1.
     numbers = table.numbers(name).set(absent | text.is_in(["yes", "true"]), None)
 
@@ -58,9 +58,9 @@ def read_seconds(table: Table, column: Column) -> pl.Series:
     return pl.Series(column.name, durations.values * TIME.size(durations.unit), nan_to_null=True)
 
 
-def never_happened(table: Table, name: str) -> pl.Series:
+def never_happened(lower_case: pl.Series) -> pl.Series:
     """Say which cells of a column of times are missing, or hold a word such as `never`."""
-    return table.missing(name) | table.cells[name].cast(pl.String).str.to_lowercase().is_in(NEVER)
+    return lower_case.is_in(MISSING + NEVER).fill_null(True)
 
 
 def spelled_seconds(text: str, unit: str | None = None) -> float | None:

@@ -8,7 +8,8 @@ import polars as pl
 
 from harvest.balancing.estimate.decisions import SERVER_ERROR, propensity_source
 from harvest.balancing.log.access_log import AccessLog
-from harvest.balancing.log.upstreams import UNKNOWN_GROUP, UpstreamLog, split_upstreams
+from harvest.balancing.log.membership import UNKNOWN_GROUP
+from harvest.balancing.log.upstreams import UpstreamLog, split_upstreams
 from harvest.core.estimates import Json, frame
 
 if TYPE_CHECKING:

@@ -12,8 +12,7 @@ from harvest.balancing.log.history import History, take_rows
 from harvest.balancing.log.nginx_config import NginxConfig, read_config
 from harvest.balancing.log.reader import ReadOptions
 from harvest.balancing.log.request_classes import request_classes
-from harvest.balancing.log.schema import CLIENT_GAVE_UP as CLIENT_GAVE_UP
-from harvest.balancing.log.schema import REQUEST_COLUMNS
+from harvest.balancing.log.schema import CLIENT_GAVE_UP, REQUEST_COLUMNS
 from harvest.core.errors import InputError
 from harvest.tables.quoting import quote_path
 

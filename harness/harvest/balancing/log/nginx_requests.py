@@ -6,9 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from harvest.balancing.log.nginx_format import ADVISED, TIMES
-from harvest.balancing.log.schema import CLOCK_SLACK_MS as CLOCK_SLACK_MS
-from harvest.balancing.log.schema import UNNAMED_GROUP, Rows, milliseconds
-from harvest.balancing.log.schema import feature_column as feature_column
+from harvest.balancing.log.schema import UNNAMED_GROUP, Rows, feature_column, milliseconds
 
 # With no live server, Nginx logs the group's name where such an address would be.
 REAL_ADDRESS = r"^(?:unix:.+|\[.+\]:[0-9]+|[0-9.]+:[0-9]+)$"

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from harvest.balancing.log.access_log import AccessLog
-from harvest.balancing.log.membership import UNKNOWN_GROUP as UNKNOWN_GROUP
 from harvest.balancing.log.membership import Membership, as_logged
 from harvest.balancing.log.nginx_config import Upstream
 from harvest.balancing.log.schema import UNNAMED_GROUP
