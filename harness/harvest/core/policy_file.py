@@ -30,9 +30,9 @@ class PolicyFile(Part):
         """Return the file's JSON."""
         return self.model_dump_json(indent=2, exclude_none=True) + "\n"
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | Path) -> None:
         """Write the file, whole or not at all."""
-        write_whole(path, self.text())
+        write_whole(Path(path), self.text())
 
 
 class Lowest(Part):
