@@ -57,6 +57,14 @@ def test_slowness_that_came_with_a_crowd_is_no_incident():
     assert find_speeds(TIMES, noisy_work() * np.where(crowded, 5, 1), crowded).is_steady
 
 
+def test_slowness_that_only_crowded_requests_show_is_no_incident():
+    """A collapse may begin with a few slow requests that met no crowd."""
+    spell = (TIMES >= 1000) & (TIMES < 1500)
+    crowded = spell & (TIMES >= 1010) & (TIMES % 10 > 0)
+    slow = crowded | (spell & (TIMES < 1010))
+    assert find_speeds(TIMES, np.where(slow, 5.0, 1), crowded).is_steady
+
+
 def paused(seconds):
     """Requests of about 0.1 s, 20 a second, on a server that stands still from 50 s."""
     start = np.random.default_rng(1).exponential(0.05, COUNT).cumsum()

@@ -31,6 +31,16 @@ def test_classes_may_suit_servers():
     assert sizes.scale[1] / sizes.scale[0] == pytest.approx([2, 1 / 3], rel=0.05)
 
 
+def test_a_class_that_a_server_never_saw_is_uncertain_there():
+    random = np.random.default_rng(0)
+    server = random.integers(3, size=COUNT)
+    kind = np.where(server == 2, 0, KIND)
+    work = np.array([[1, 3], [2, 1], [1, 1]])[server, kind] * random.lognormal(0, 0.5, COUNT)
+    error = find_sizes(work, server, kind, servers=3, kinds=2).cell_error
+    assert error[2, 1] > 0.3
+    assert error[2, 0] < 0.03
+
+
 def test_one_servers_long_tail_stays_its_own():
     work, sizes = sizes_of([[1, 1], [1, 1]], hiccups=0.03)
     assert sizes.size * sizes.scale[SERVER, KIND] * sizes.shape[

@@ -45,6 +45,18 @@ def test_retries_slow_clients_and_refusals(read_log):
     assert timeline.attempts.duration == pytest.approx([0.1, 0.2, 0.05], abs=0.001)
 
 
+def test_a_request_that_was_logged_as_taking_no_time_has_some_work(read_log):
+    text = "".join(line(end, took=0, times="0.000") for end in range(100))
+    duration = read_timeline(read_log(CONFIG, text)).attempts.duration
+    assert 0 < duration.min() < duration.max() <= 0.0005
+
+
+def test_one_client_that_left_last_does_not_speak_for_all(read_log):
+    lines = [*map(line, range(1000)), line(1001, took=1, status=499, times="1.000")]
+    timeline = read_timeline(read_log(CONFIG, "".join(lines)))
+    assert np.isfinite(draw_patience(timeline, np.random.default_rng(0))).mean() < 0.1
+
+
 def test_rare_classes_are_one_kind(read_log):
     requests = ["GET /items"] * 100 + ["GET /rare"] * 30 + ["PUT /rare"] * 30
     text = "".join(line(end, request=request) for end, request in enumerate(requests))
