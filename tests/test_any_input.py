@@ -54,7 +54,8 @@ def trace(path):
 def policy(path):
     found = harvest.load_policy(path)
     if isinstance(found, BalancingPolicy):
-        program_for(found, ["1", "2"])
+        named = sorted({term.server for term in found.score if term.server})
+        program_for(found, named or ["1", "2"])
     return found.model_dump(mode="json")
 
 
