@@ -7,6 +7,7 @@ import pytest
 
 import harvest
 from harvest import InputError
+from harvest.eviction.deploy.address import parse_address
 
 SERVER = "127.0.0.1:1"
 CALLS = {
@@ -53,3 +54,29 @@ def test_a_file_may_have_such_a_name(tmp_path):
 @pytest.mark.parametrize("before", [["inspect"], ["deploy", SERVER, "random"], []])
 def test_the_command_line_shows_no_password(command, before):
     assert "hunter2" not in command.refusal("redis", *before, "redis://:hunter2@localhost")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "hunter2", "redis://", "redis://:hunter2", "redis://me:hunter2", "redis://:hunter2@",
+     "http://:hunter2@host", "redis://host?password=a@hunter2", "redis://host?hunter2=1"],
+)  # fmt: skip
+def test_an_address_that_names_no_server_is_refused_without_being_repeated(text):
+    with pytest.raises(InputError) as failure:
+        parse_address(text)
+    assert "hunter2" not in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("rediss://me:p%40ss@cache.example:6380/2", "cache.example:6380"),
+        ("redis://cache.example?password=p%40ss", "cache.example:6379"),
+        (":p@ss@[::1]:7000", "::1:7000"),
+        ("unix://:p@ss@/run/redis.sock", "/run/redis.sock"),
+    ],
+)
+def test_an_address_is_split_from_its_password(text, label):
+    address = parse_address(text)
+    assert (address.label, address.options["password"]) == (label, "p@ss")
+    assert "p@ss" not in repr(address)

@@ -1,6 +1,7 @@
 """A capture on a real Redis harms no server, and keeps what it has."""
 
 import fcntl
+import gzip
 import json
 import os
 import resource
@@ -11,6 +12,7 @@ import termios
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 
+import polars as pl
 import psutil
 import pytest
 import redis
@@ -20,12 +22,13 @@ from harvest import InputError
 from harvest.lab.eviction import redis_server
 from harvest.lab.runtime.processes import wait_until
 
+PASSWORD = "pa/ss#w@rd?1"
 CACHE = {"maxmemory": "40mb", "maxmemory-policy": "allkeys-lru"}
 
 
 @pytest.fixture
-def server(testbed, tmp_path):
-    settings = CACHE | {"unixsocket": "redis.sock"}
+def server(testbed, tmp_path, request):
+    settings = CACHE | {"unixsocket": "redis.sock"} | getattr(request, "param", {})
     with (
         redis_server.cache(testbed, tmp_path / "redis", settings) as (_, port),
         redis.Redis("127.0.0.1", port, protocol=2) as client,
@@ -187,3 +190,86 @@ def test_the_least_permissions_do_only_on_the_servers_own_machine(server, tmp_pa
         ]:
             with pytest.raises(InputError, match=outcome):
                 harvest.redis.capture(place, tmp_path / "trace.csv", seconds=0.01)
+
+
+@contextmanager
+def once_watched(server, work):
+    """Does the work as soon as a client runs MONITOR."""
+    done = threading.Event()
+
+    def wait_and_work():
+        while not done.wait(0.01):
+            if is_watched(server):
+                return work()
+        return None
+
+    thread = threading.Thread(target=wait_and_work)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def test_capture_keeps_hashes_and_sizes_and_nothing_private(server, command, tmp_path):
+    other_database = redis.Redis("127.0.0.1", server.port, db=2, protocol=2)
+    server.set(b'private \xff"\n', b"private" * 100)
+    other_database.hset("private-hash", "private-field", bytes(5000))
+    server.acl_setuser("watcher", True, passwords=f"+{PASSWORD}", commands=["+@all"], keys="*")
+
+    def work():
+        server.get(b'private \xff"\n')
+        other_database.hgetall("private-hash")
+        server.get("private-hash")
+        server.set("private-hash", "private", ex=60)
+        server.get("private-absent")
+        server.delete("private-hash")
+
+    out = tmp_path / "trace.csv.gz"
+    url = f"redis://watcher:{PASSWORD}@{server.address}"
+    with once_watched(server, work):
+        done = command("redis", "capture", url, "--seconds", 0.6, "--out", out, "--json")
+    assert (
+        json.loads(done.stdout).items() >= {"reads": 4, "keys": 4, "keys_without_size": 1}.items()
+    )
+    written = gzip.decompress(out.read_bytes()).decode()
+    assert "private" not in written
+    assert PASSWORD not in written + done.stdout + done.stderr
+    trace = pl.read_csv(out, skip_lines=1, schema_overrides={"key": pl.UInt64})
+    assert trace["event"].to_list() == ["read", "read", "read", "write", "read", "remove"]
+    assert trace["size"].gather([0, 2, 3, 4]).to_list() == [700, 7, 7, None]
+    assert 5000 < trace["size"][1] < 7000
+    assert trace["ttl_ms"][3] == 60_000
+
+
+def test_capture_ends_at_its_limit_and_draws_a_new_secret_each_time(server, tmp_path):
+    hashes = set()
+    for out in (tmp_path / "first.csv", tmp_path / "second.csv"):
+        with once_watched(server, lambda: server.mget(["same"] * 20)):
+            found = harvest.redis.capture(server.address, out, seconds=30, max_events=5)
+        assert (found["ended"], found["events"]) == ("events", 5)
+        hashes.add(out.read_text().splitlines()[-1].split(",")[2])
+    assert len(hashes) == 2
+    with pytest.raises(InputError, match="exists"):
+        harvest.redis.capture(server.address, out)
+
+
+@pytest.mark.parametrize(
+    ("server", "password", "cause"),
+    [
+        ({}, "", "ran no command"),
+        ({"rename-command": 'MONITOR ""'}, "", "does not allow MONITOR"),
+        ({"requirepass": "another"}, PASSWORD, "did not accept"),
+        ({"requirepass": "another"}, "", "did not accept"),
+        ({"rename-command": 'AUTH ""'}, PASSWORD, "unknown command"),
+    ],
+    indirect=["server"],
+)
+def test_a_failed_capture_says_why_and_leaves_nothing(server, tmp_path, password, cause):
+    with pytest.raises(Exception, match=cause) as failure:
+        harvest.redis.capture(
+            f"redis://:{password}@{server.address}", tmp_path / "trace.csv", seconds=0.1
+        )
+    assert PASSWORD not in str(failure.value)
+    assert list(tmp_path.iterdir()) == [tmp_path / "redis"]
