@@ -1,7 +1,7 @@
 """Files that earlier versions wrote still open, and still say what they said then."""
 
 import json
-import tarfile
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -30,8 +30,7 @@ def test_a_module_log_gives_what_its_server_counted(version, hits, evictions):
 
 @pytest.mark.parametrize("name", ["run-format-1", "table3-run-format-1"])
 def test_a_run_is_reported_with_the_figures_that_it_had(name, tmp_path):
-    with tarfile.open(STORED / f"{name}.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(STORED / f"{name}.tar.gz", tmp_path)
     suites = json.loads((tmp_path / "run.json").read_text())["finished"]
     released = {suite: pd.read_csv(tmp_path / f"{suite}.csv") for suite in suites}
 

@@ -1,8 +1,8 @@
 """An include among the rest of an operator's config, and under the operator's own edits."""
 
 import os
+import shutil
 import stat
-import tarfile
 import time
 from http.client import HTTPConnection
 from pathlib import Path
@@ -178,8 +178,7 @@ def test_an_include_keeps_its_mode_and_its_symlink(site):
 
 
 def test_a_released_include_can_be_deployed_to_and_exported_over(site):
-    with tarfile.open(RELEASED) as archive:
-        archive.extractall(site.folder, filter="data")
+    shutil.unpack_archive(RELEASED, site.folder)
     names = {"/etc/nginx": str(site.folder), "192.0.2.1:80": site.a, "192.0.2.2:80": site.b, "192.0.2.3:80": site.c}  # fmt: skip
     for path in [site.include, *site.folder.glob("upstreams-lua/*.*")]:
         text = path.read_text()
