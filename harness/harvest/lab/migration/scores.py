@@ -39,7 +39,7 @@ def load_average(seed: Seed) -> Floats:
     queued = part.use[:, [part.resources.index(name) for name in ("cpu", "disk")]]
     rows = part.runs.select("first", "latest").to_numpy(order="c", writable=True)
     starts = part.runs["time"].to_numpy()
-    smoothed = filtered(part.times, queued, [LOAD_AVERAGE_SECONDS], rows, starts)[1]
+    smoothed = filtered(part.times, queued, [LOAD_AVERAGE_SECONDS], rows, starts).once
     return np.asarray(smoothed.sum(axis=(1, 2)))
 
 
