@@ -60,3 +60,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], path
+
+
+def test_the_readme_lists_every_page():
+    listed = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    pages = [str(page.relative_to(ROOT)) for page in PAGES[1:]]
+    assert [page for page in pages if f"({page})" not in listed] == []
