@@ -42,5 +42,5 @@ def test_paths_and_arguments_reach_no_config_example_page_or_screen(
 
     assert "EVIL" in screen and "\x1b" not in screen
     assert "<script>" not in Path("page.html").read_text()
-    assert "EVIL" not in Path("h.conf").read_text() + Path("h-lua/start.lua").read_text()
+    assert "EVIL" not in Path("h.conf").read_text() + Path("h-lua/start.conf").read_text()
     assert re.fullmatch(r"[-+\d.e:| \n]+", "".join(learned_from))

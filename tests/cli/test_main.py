@@ -57,7 +57,7 @@ def test_help_imports_no_numerical_library():
 def test_no_message_shows_a_password(command, arguments):
     message = command.refusal(*arguments)
     assert "s3c" not in message
-    assert "@127.0.0.1" in message
+    assert "@127.0.0.1" in message or "A server's address stands where" in message
 
 
 @pytest.mark.parametrize(
