@@ -70,9 +70,11 @@ def test_a_cache_learns_the_same_policy(cluster, examples, monkeypatch):
     assert found == learn()
 
 
-def test_a_workers_message_reaches_the_user(cluster, tmp_path):
-    (tmp_path / "trace.csv").write_text("time,key,size\n1,a,big\n")
-    with pytest.raises(InputError, match="line 2: 'big'"), harvest.cluster(cluster[0]):
+def test_a_workers_message_reaches_the_user(cluster, tmp_path, monkeypatch):
+    """A table's first block is read here, so the bad row is in a later one."""
+    monkeypatch.setattr(sources, "BLOCK_BYTES", 100)
+    (tmp_path / "trace.csv").write_text("time,key,size\n" + "1,a,1\n" * 100 + "1,a,big\n")
+    with pytest.raises(InputError, match="line 102: 'big'"), harvest.cluster(cluster[0]):
         harvest.redis.inspect(tmp_path / "trace.csv")
 
 
