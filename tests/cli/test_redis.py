@@ -80,6 +80,7 @@ def test_a_cache_that_was_still_filling_says_so(trace):
         for share in (0, 0.5)
     )
     assert (cold.results["verdict"][0], warm.results["verdict"][0]) == ("extrapolated", "supported")
+    assert (cold.recommended, warm.recommended) == (None, "lru")
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,9 @@ def estimate(
             needed = replay.memory.scaled(scale).size
             saving = Saving(best, baseline, needed, 1 - needed / replay.memory.size)
     facts = _facts(replay, skipped)
-    return HitRates(results, curves.table(), best, saving, facts, list(replay.trace.notes))
+    supported = results.loc[results["verdict"] == "supported", "policy"]
+    recommended, _ = _best_and_baseline({name: policies[name] for name in supported}, rates)
+    return HitRates(results, curves.table(), recommended, saving, facts, list(replay.trace.notes))
 
 
 def _results(replay: Replay, policies: Mapping[str, Evictor], skipped: int) -> pd.DataFrame:
