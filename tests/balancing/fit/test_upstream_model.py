@@ -12,7 +12,7 @@ from harvest.balancing.policy.programs import program_for
 from harvest.balancing.policy.specs import BALANCERS
 from harvest.balancing.sim import engine
 from harvest.lab.balancing.calibration.sites import Database, Server, Spell
-from harvest.lab.balancing.calibration.software import Linear, Pool, Sharing
+from harvest.lab.balancing.calibration.software import Linear, Pool, Sharing, Stack
 
 
 def server(software, slowness=1, **settings):
@@ -49,6 +49,31 @@ def test_servers_of_different_families_are_told_apart(log_of):
     assert (sharing.family, sharing.cores) == ("sharing", 3)
     assert linear.family == "crowding"
     assert linear.gain == pytest.approx(1 / 4, rel=0.2)
+
+
+def test_crowding_that_adds_seconds_is_told_from_crowding_that_multiplies(read_log):
+    """Each open request adds 10 ms, to quick and slow requests alike."""
+    random = np.random.default_rng(0)
+    ends = []
+    lines = []
+    for now in random.exponential(1 / 30, 3000).cumsum():
+        path, work = ("/quick", 0.02) if random.random() < 0.5 else ("/slow", 0.3)
+        ends = [end for end in ends if end > now]
+        took = work * random.lognormal(0, 0.1) + 0.01 * len(ends)
+        ends.append(now + took)
+        lines.append(
+            f'{1.8e9 + now + took:.3f} "GET {path} HTTP/1.1" 200 {took:.3f} 192.0.2.1:80\n'
+        )
+    config = """log_format f '$msec "$request" $status $request_time $upstream_addr';"""
+    (fit,) = best(fitted(read_log(config, "".join(sorted(lines)))))
+    assert fit.model.delay == pytest.approx(0.01, rel=0.1)
+
+
+def test_no_model_leaves_a_request_without_work(log_of):
+    """A pool cannot explain the requests that a stack lets jump the queue."""
+    model = fitted(log_of(server(Stack(2)), server(Stack(2)), whole_seconds=True, requests=2000))
+    for posterior in model.posteriors.values():
+        assert min(fit.work.min() for fit in posterior.fits) > 0
 
 
 def test_a_limit_that_the_log_never_met_stays_uncertain(log_of):

@@ -72,7 +72,7 @@ class Incidents:
 
     def speed_at(self, times: Floats) -> Floats:
         """The speed at each time, pauses aside."""
-        return self.speeds[_step_at(self.since, times)]
+        return np.asarray(self.speeds[_step_at(self.since, times)])
 
     def own_clock(self, times: Floats) -> Floats:
         """The seconds of work at usual speed that the server could have done by each time."""
@@ -130,7 +130,7 @@ def scheduled(faults: pl.DataFrame, log: UpstreamLog) -> list[Incidents]:
 def _scheduled_for(faults: pl.DataFrame, log: UpstreamLog) -> Incidents:
     def windows(kind: str) -> Floats:
         edges = [log.clock(faults.filter(kind=kind), edge) for edge in ("start", "end")]
-        return np.column_stack(edges) / MS_PER_SECOND
+        return np.asarray(np.column_stack(edges) / MS_PER_SECOND)
 
     slow = windows("slow")
     since = np.unique(np.append(0, slow))

@@ -91,14 +91,13 @@ def _favour_like_sizes(servers: Sequence[Posterior]) -> list[Posterior]:
     ]
     chances = [server.support / server.support.sum() for server in servers]
     all_sizes, place = np.unique(np.concatenate(log_sizes), return_inverse=True)
-    all_chances = np.bincount(place, np.concatenate(chances))
+    all_chances = np.bincount(place, np.concatenate(chances)).astype(float)
     others = max(len(servers) - 1, 1)
 
     pooled = []
     for server, sizes, own_chances in zip(servers, log_sizes, chances, strict=True):
-        like_others = _likeness(sizes, all_sizes, all_chances) - _likeness(
-            sizes, sizes, own_chances
-        )
+        like_all = _likeness(sizes, all_sizes, all_chances)
+        like_others = like_all - _likeness(sizes, sizes, own_chances)
         pooled.append(_reweighted_within_families(server, UNLIKE_SIZE + like_others / others))
     return pooled
 
