@@ -8,8 +8,10 @@ SUITES ?= table2 table3
 reproduce: setup
 	$(BIN)/harvest run $(SUITES) --runtime native
 
+# Many tests wait on a server, so three at a time keep two cores busy.
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not timed" --numprocesses 3
+	$(BIN)/pytest -m timed
 
 lint: setup
 	$(BIN)/ruff check .

@@ -15,8 +15,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 HARVEST = str(Path(sys.executable).with_name("harvest"))
-
-
+LAB_TESTS = Path(__file__).parent / "lab"
 # These start servers without the `testbed` fixture, through the API or the command.
 LIVE_FILES = ("test_suites", "test_runs", "test_breaking")
 
@@ -30,6 +29,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "testbed" in item.fixturenames or is_live_file(item.path):
             item.add_marker("live")
+            if item.path.is_relative_to(LAB_TESTS):
+                item.add_marker("timed")
 
 
 @pytest.fixture(scope="session")

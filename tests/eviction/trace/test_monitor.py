@@ -84,7 +84,7 @@ def test_any_key_and_value_survive_the_escapes(key, value):
 
 
 def test_the_module_counts_the_same_commands_as_reads():
-    source = (SERVICES / "redis/module/reads.c").read_text().partition("enum")[0]
+    source = (SERVICES / "redis/module/reads.c").read_text().partition("ALWAYS_ANNOUNCED")[0]
     in_c = " ".join(re.findall(r'"([a-z_. ]+ )"', source)).split()
     reads = COMMANDS.filter(event="read")["command"].str.strip_chars('"')
     assert sorted(in_c) == sorted(reads)
