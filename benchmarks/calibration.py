@@ -37,7 +37,7 @@ def print_figures(name, scores):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--sites", type=int, default=8, help="how many of each kind")
+    parser.add_argument("--sites", type=int, default=7, help="how many of each kind")
     parser.add_argument("--kind", action="append", choices=KINDS, help="only these kinds")
     parser.add_argument("--wrong", action="store_true", help="list the confidently wrong answers")
     options = parser.parse_args()

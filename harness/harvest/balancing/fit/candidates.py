@@ -24,8 +24,6 @@ BISECTIONS = 4
 # Sizes are refined only if their best is this close to the best of all, in units of chi-squared.
 # It is wide, because a pool that is a few workers off fits very badly.
 REFINING_LEAD = 300
-# This many of the best pools are tried again with workers that compete for the processor.
-COMPETING_POOLS = 2
 # What a change of speed costs a model, in units of chi-squared. Changes can mimic any response to
 # load, so they must buy more than the two parameters of each would by chance.
 COST_OF_CHANGE = 14
@@ -72,10 +70,6 @@ def screen(likelihood: Likelihood) -> list[Fit]:
         for size_name, build in SIZED.items():
             for size in _sizes_beside_best(search.ranked(), size_name, build(1)):
                 search.add(build(size))
-
-    pools = [fit for fit in search.ranked() if not fit.free and 1 < fit.model.workers < UNLIMITED]
-    for fit in pools[:COMPETING_POOLS]:
-        search.add(Candidate(ServerModel(workers=fit.model.workers, cores=1.0), "share"))
     return search.ranked()
 
 
@@ -117,7 +111,6 @@ def _grid(likelihood: Likelihood) -> Iterator[Candidate]:
     for knee in np.unique(np.quantile(loads, KNEE_QUANTILES, method="higher")):
         yield _collapse(knee)
         if knee > 1:
-            yield Candidate(ServerModel(knee=float(knee)), "gain")
             yield Candidate(ServerModel(cores=float(knee)), "share")
 
 
@@ -142,4 +135,4 @@ def _sizes_beside_best(ranked: list[Fit], size_name: str, example: Candidate) ->
 def _is_like(fit: Fit, size_name: str, example: Candidate) -> bool:
     parameter = fit.free.name if fit.free else None
     has_size = 0 < getattr(fit.model, size_name) < UNLIMITED
-    return has_size and parameter == example.parameter and fit.model.power == example.model.power
+    return has_size and parameter == example.parameter

@@ -20,7 +20,7 @@ from harvest.balancing.fit.regression import Slope, regress
 from harvest.balancing.fit.simulations import Answers, ServerLog, Simulation
 from harvest.balancing.fit.speeds import find_speeds
 from harvest.balancing.sim.inversion import invert, loads_seen
-from harvest.balancing.sim.models import UNLIMITED, ServerModel, service_start
+from harvest.balancing.sim.models import UNLIMITED, ServerModel
 from harvest.core.arrays import Floats
 
 # Neighbouring requests meet the same load, so least squares understates its error.
@@ -32,7 +32,8 @@ LATER_DAMPING = 0.5
 # One simulation may have collapsed or seen no load, so its step is bounded.
 SMALLEST_STEP = 0.4
 LARGEST_STEP = 2.5
-# A wrong model can leave a request no work, or less. It keeps this share of its class's latency.
+# A wrong model can leave a request no work, or less. It keeps this share of its class's latency,
+# since a band of sizes that are all 0 could not be carried to another server.
 LEAST_WORK = 0.02
 # A simulation is cut short as a collapse at SPARE_LOAD + COLLAPSE_LOAD times the log's peak load.
 SPARE_LOAD = 200
@@ -172,8 +173,7 @@ class Likelihood:
         if self.known.complete:
             return _Inverted(self.known, work)
         relative_work = work / np.maximum(self._class_means(work), 1e-6)[log.kind]
-        began = service_start(model, log.start, log.end, work)
-        found = find_speeds(began, relative_work, self._crowded)
+        found = find_speeds(log.start, relative_work, self._crowded)
         if len(found.since) == 1:
             return _Inverted(self.known, work)
         incidents = self.known.with_speeds(found)

@@ -18,8 +18,6 @@ MOST_GAPS = 5000
 PAUSE_SURPRISE = 8
 # One slow request is only a slow request.
 LEAST_HELD = 2
-# At most this share of a pause's gap is put down to the usual wait between answers.
-MOST_SLACK = 0.25
 # A run of failures is an outage if chance would give fewer than this many as long in the log.
 CHANCE_RUNS = 0.02
 # Nginx noticed an outage if it retried this share of its failures. POSTs are never retried, so the
@@ -83,15 +81,8 @@ def find_pauses(start: Floats, end: Floats, most_load: float) -> Floats:
         held_since = start[recent][end[recent] >= closed]
         if len(held_since) < LEAST_HELD or (held_since <= opened).sum() > most_load:
             continue
-        if (surprise(closed - held_since) - surprise(opened - held_since)).sum() <= least_surprise:
-            continue
-        # Some of the gap would have passed in any case.
-        usual_wait = durations[len(durations) // 2] / len(held_since)
-        slack = min(usual_wait, MOST_SLACK * (closed - opened))
-        began = max(opened, held_since.min()) + slack / 2
-        ended = closed - slack / 2
-        if began < ended:
-            pauses.append((began, ended))
+        if (surprise(closed - held_since) - surprise(opened - held_since)).sum() > least_surprise:
+            pauses.append((max(opened, held_since.min()), closed))
     return np.array(pauses).reshape(-1, 2)
 
 

@@ -28,10 +28,9 @@ PRIOR_OF_KNEE = 0.5
 PARAMETER_RANGE = 1000
 # On a long log its error is tiny, but no model is that exact, so its penalty is bounded.
 LEAST_OCCAM_FACTOR = 0.03
-# These keep the sums finite if every model collapses, and leave every family some weight.
+# These keep the sums finite if every model collapses.
 WORST_DISTANCE = 1e6
 WORST_COST = 1e12
-LEAST_LOG_LIKELIHOOD = -60
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def fit_server(likelihood: Likelihood) -> Posterior:
 
     costs = np.nan_to_num([cost(fit) for fit in fits], posinf=WORST_COST)
     log_likelihood = (costs.min() - costs) / 2 / _temperature(likelihood, fits[costs.argmin()])
-    return Posterior(fits, priors * np.exp(np.maximum(log_likelihood, LEAST_LOG_LIKELIHOOD)))
+    return Posterior(fits, priors * np.exp(log_likelihood))
 
 
 def occam_factor(fit: Fit) -> float:
@@ -95,12 +94,8 @@ def _temperature(likelihood: Likelihood, best: Fit) -> float:
 
 
 def _finalists(screened: list[Fit], temperature: float) -> list[Fit]:
-    """The fits near the best, and the best of each family, which other servers may speak for."""
     most_cost = cost(screened[0]) + REJECTING_LEAD * temperature
-    finalists = [fit for fit in screened if cost(fit) <= most_cost][:FINALISTS]
-    families = {fit.model.family for fit in finalists}
-    leaders = {fit.model.family: fit for fit in reversed(screened)}
-    return finalists + [fit for family, fit in leaders.items() if family not in families]
+    return [fit for fit in screened if cost(fit) <= most_cost][:FINALISTS]
 
 
 def _size_prior(fit: Fit, peak: int) -> float:

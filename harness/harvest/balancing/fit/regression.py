@@ -28,15 +28,10 @@ def regress(
     model: ServerModel, parameter: Parameter, log: ServerLog, class_latency: Floats
 ) -> Slope:
     """Regress latency, set against its class's mean, on the load found on arrival."""
-    load = loads_seen(log.start, log.end)[0]
+    x = regressor(model, parameter, loads_seen(log.start, log.end)[0])
     usual = class_latency[log.kind]
     is_added = parameter == "delay"
-    latency = log.latency - usual if is_added else log.latency / usual
-
-    # Requests that queued say nothing of how the active ones slow each other.
-    began_at_once = load < model.workers
-    x = regressor(model, parameter, load)[began_at_once]
-    y = latency[began_at_once]
+    y = log.latency - usual if is_added else log.latency / usual
     if len(x) < LEAST_POINTS or not np.ptp(x):
         return Slope(0, np.inf, 0)
 

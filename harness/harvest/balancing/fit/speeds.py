@@ -25,13 +25,13 @@ LEAST_ROOT = 0.05
 LEAST_NOISE = 1e-6
 
 
-def find_speeds(began: Floats, relative_work: Floats, crowded: np.ndarray) -> Incidents:
+def find_speeds(start: Floats, relative_work: Floats, crowded: np.ndarray) -> Incidents:
     """Find a server's changes of speed. The longest spell is taken to be at the usual speed.
 
-    The arguments are by request, in order of arrival: when the server began on it, its work over
-    its class's mean, and whether it met more than the server's calm load.
+    The arguments are by request, in order: when it came, its work over its class's mean, and
+    whether it met more than the server's calm load.
     """
-    if len(began) < 2 * LEAST_REQUESTS or relative_work.max() <= 0:
+    if len(start) < 2 * LEAST_REQUESTS or relative_work.max() <= 0:
         return Incidents()
     # Roots tame heavy tails, and unlike logarithms they take a work of 0.
     roots = np.sqrt(np.maximum(relative_work, 0))
@@ -55,7 +55,7 @@ def find_speeds(began: Floats, relative_work: Floats, crowded: np.ndarray) -> In
             kept.append(spell)
 
     usual_level = levels[kept][lengths[kept].argmax()]
-    since = np.append(0, np.sort(began)[cuts[kept[1:]]])
+    since = np.append(0, start[cuts[kept[1:]]])
     return Incidents(since, usual_level / levels[kept])
 
 
