@@ -10,7 +10,7 @@ reproduce: setup
 
 # Many tests wait on a server, so three at a time keep two cores busy.
 test: setup
-	$(BIN)/pytest -m "not timed" --numprocesses 3
+	$(BIN)/pytest -m "not timed" --numprocesses 3 --dist worksteal
 	$(BIN)/pytest -m timed
 
 lint: setup

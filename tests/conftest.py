@@ -15,22 +15,15 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 HARVEST = str(Path(sys.executable).with_name("harvest"))
-LAB_TESTS = Path(__file__).parent / "lab"
-# These start servers without the `testbed` fixture, through the API or the command.
-LIVE_FILES = ("test_suites", "test_runs", "test_breaking")
-
-
-def is_live_file(path):
-    return path.parent.name == "module" or path.stem in LIVE_FILES
+# These run suites, which fail if their load is late.
+TIMED_FILES = ("test_suites", "test_runs", "test_breaking")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "testbed" in item.fixturenames or is_live_file(item.path):
-            item.add_marker("live")
-            if item.path.is_relative_to(LAB_TESTS):
-                item.add_marker("timed")
+        if item.path.stem in TIMED_FILES:
+            item.add_marker("timed")
 
 
 @pytest.fixture(scope="session")
