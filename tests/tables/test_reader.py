@@ -46,7 +46,7 @@ def saved(tmp_path):
         + CLEAN.replace("us,B,4", "\n,,,\nus,B,4")
         + "Total,,1207.75,\n",
         CLEAN.replace("action,cost", " Action , COST (s)").replace("A,3", " a ,3"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         FRAME.to_parquet(),
         FRAME.to_json(orient="records", lines=True),
         FRAME.to_json(orient="records"),

@@ -41,7 +41,7 @@ def module_log(*lines):
     "text",
     [
         "time,key,size\n0,a,1024\n1,b,2048\n2,a,1024\n60,A,512\n",
-        gzip.compress(b"time,key,size\n0,a,1024\n1,b,2048\n2,a,1024\n60,c,512\n"),
+        gzip.compress(b"time,key,size\n0,a,1024\n1,b,2048\n2,a,1024\n60,c,512\n", mtime=0),
         "\ufeffMy trace\r\n\r\nSize (KB);Object ID;Time (ms)\r\n1;a;0\r\n2;b;1000\r\n;;\r\n1;a;2000\r\n0,5;c;60000\r\n",
         "timestamp,key,bytes\n1700000000000,1,1024\n1700000001000,01,2048\n1700000002000,1,1024\n1700000060000,NA,512\n",
         "time,key,size\n2026-01-31 23:59:00,a,1024\n2026-01-31 23:59:01,b,2048\n2026-01-31 23:59:02,a,1024\n2026-02-01 00:00:00,c,512\n",

@@ -17,10 +17,7 @@ from harvest.lab.balancing.scenario import Server
 from harvest.lab.eviction import redis_server
 from harvest.lab.runtime import debian, programs
 
-pytestmark = [
-    pytest.mark.live,
-    pytest.mark.skipif(not shutil.which("apt-get"), reason="needs Debian's apt"),
-]
+pytestmark = pytest.mark.skipif(not shutil.which("apt-get"), reason="needs Debian's apt")
 
 CHECKOUT = Path(__file__).parents[3]
 NDK = "usr/lib/nginx/modules/ndk_http_module.so"
