@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 HARVEST = str(Path(sys.executable).with_name("harvest"))
 # These run suites, which fail if their load is late.
-TIMED_FILES = ("test_suites", "test_runs", "test_breaking")
+TIMED_FILES = ("test_suites", "test_runs")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -73,6 +73,7 @@ def test_a_part_that_dies_ends_the_run_with_one_message(
     assert not (tmp_path / arguments[0]).exists()
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize(
     ("how", "status", "cause"),
     [(signal.SIGINT, 130, "interrupted"), (signal.SIGKILL, -9, "killed")],
@@ -91,6 +92,7 @@ def test_a_stopped_harness_leaves_no_process_and_keeps_what_finished(
     assert not (tmp_path / "table2").exists()
 
 
+@pytest.mark.timed
 def test_a_full_disk_fails_the_run_and_keeps_what_finished(command, tmp_path):
     """The small disk is mounted where only this run can see it."""
     private = ["unshare", "--mount", *["--map-root-user"] * bool(os.getuid())]
@@ -108,6 +110,7 @@ def test_a_full_disk_fails_the_run_and_keeps_what_finished(command, tmp_path):
     assert "table3 did not finish" in shown.stderr
 
 
+@pytest.mark.timed
 def test_two_runs_at_once_do_not_collide(command, tmp_path):
     runs = [launch(command, tmp_path, "staleness") for _ in range(2)]
     said = [run.communicate(timeout=120)[1] for run in runs]
