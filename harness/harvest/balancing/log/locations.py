@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from harvest.balancing.log.nginx_config import PASS, Directive, Retries, Settings, passed_to
+from harvest.balancing.log.nginx_config import PASS, Retries, Settings, passed_to
+from harvest.balancing.log.nginx_files import Directive
 
 # What Nginx does if a config says nothing.
 READ_TIMEOUT = 60.0

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harvest.balancing.log.nginx_files import ConfigFiles
-from harvest.balancing.log.nginx_files import Directive as Directive
+from harvest.balancing.log.nginx_files import ConfigFiles, Directive
 from harvest.balancing.log.nginx_format import COMBINED, LogFormat
 from harvest.core.errors import InputError
 
